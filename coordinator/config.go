@@ -1,0 +1,116 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardlease/shardlease/metrics"
+	"github.com/shardlease/shardlease/refresher"
+	"github.com/shardlease/shardlease/renewer"
+	"github.com/shardlease/shardlease/taker"
+)
+
+// Config describes a coordinator. It needs a Store, a Handler, and either Keys
+// or Discover.
+type Config struct {
+	Store   refresher.Store
+	Handler Handler
+
+	// Keys is a fixed set of keys to share.
+	Keys []string
+	// Discover returns a set of keys that can change. One worker of the group
+	// calls it, every lease duration and after [Coordinator.Refresh]. A key that
+	// it leaves out is retired, and keeps its progress in case it returns. So it
+	// must fail rather than return only some.
+	Discover func(context.Context) ([]Spec, error)
+	// KeyPrefix limits the worker to the keys that begin with it. Workers
+	// balance with those that have the same prefix, and leave other keys alone.
+	KeyPrefix string
+
+	Options
+}
+
+// Options describe a worker. The zero value is right for most.
+type Options struct {
+	// Group names the workers that share a set of leases. The default is "default".
+	Group string
+	// WorkerID names this worker. The default is the host name and process id.
+	// A worker that restarts under its id gets its leases back once they expire.
+	WorkerID string
+	// Exclusive vouches that any earlier process with this WorkerID is dead, as
+	// for a StatefulSet's pod, so its leases are picked up at once. If it is
+	// alive after all, it stops with [ErrSuperseded].
+	Exclusive bool
+	// LeaseDuration is how long a silent worker keeps its leases, so about how
+	// long failover takes. The default is 10 s and the least is 1 s.
+	LeaseDuration time.Duration
+	// HandoffTimeout is how long a handler has to return once it is told to
+	// stop. The default is 30 s, or three lease durations if that is longer.
+	HandoffTimeout time.Duration
+	// Renewal chooses between renewing once for the worker and renewing every
+	// lease as well. The default does the latter only on a KCL table.
+	Renewal renewer.Mode
+	// Logger defaults to warnings and errors on standard error.
+	Logger  *zap.Logger
+	Metrics metrics.Recorder
+}
+
+// A Handler works on one lease until ctx ends or the lease is asked for. It is
+// called in a goroutine of its own, and never twice at a time for one key.
+//
+// Returning [ErrFinished] completes the lease. A handler that returns anything
+// else too early, or panics, is reported by [Coordinator.Health] and is called
+// again after a delay.
+type Handler func(ctx context.Context, lease *Lease) error
+
+// Spec describes a lease that should exist.
+type Spec = taker.Spec
+
+// Progress is the part of a lease that a handler may change.
+type Progress = refresher.Progress
+
+var (
+	// ErrFinished is returned by a handler whose work is complete. The lease is
+	// never run again, and leases that have it as a parent may start.
+	ErrFinished = errors.New("lease finished")
+	// ErrHandedOver is the cause of a handler's context when the lease is given up in good order.
+	ErrHandedOver = renewer.ErrHandedOver
+	// ErrLost is the cause of a handler's context when another worker may soon hold the lease.
+	ErrLost = renewer.ErrLost
+	// ErrNotHeld refuses an update of a lease that was lost or handed over.
+	ErrNotHeld = renewer.ErrNotHeld
+	// ErrSuperseded is returned by Run when a later process claims its id as exclusive.
+	ErrSuperseded = renewer.ErrSuperseded
+)
+
+func (c Config) check() error {
+	switch {
+	case c.Handler == nil:
+		return fmt.Errorf("%w handler: none given", refresher.ErrInvalid)
+	case (len(c.Keys) == 0) == (c.Discover == nil):
+		return fmt.Errorf("%w keys: give either Keys or Discover", refresher.ErrInvalid)
+	case c.HandoffTimeout < 0:
+		return fmt.Errorf("%w handoff timeout %v: it is negative", refresher.ErrInvalid, c.HandoffTimeout)
+	}
+	for _, key := range c.Keys {
+		if err := (Spec{Key: key}).Check(c.KeyPrefix); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c Config) discover() taker.Discover {
+	if c.Discover != nil {
+		return c.Discover
+	}
+	specs := make([]Spec, len(c.Keys))
+	for i, key := range c.Keys {
+		specs[i].Key = key
+	}
+	return func(context.Context) ([]Spec, error) { return specs, nil }
+}

@@ -1,0 +1,128 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardlease/shardlease/health"
+	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/startup"
+	"github.com/shardlease/shardlease/renewer"
+	"github.com/shardlease/shardlease/taker"
+)
+
+// A Coordinator is one worker.
+type Coordinator struct {
+	renewer  *renewer.Renewer
+	host     *host
+	discover taker.Discover
+	log      *zap.Logger
+	started  atomic.Bool
+}
+
+// New checks the settings and returns a Coordinator. It does not touch the store.
+func New(cfg Config) (*Coordinator, error) {
+	r, err := renewer.New(renewer.Config{
+		Store: cfg.Store, Group: cfg.Group, WorkerID: cfg.WorkerID, Exclusive: cfg.Exclusive, KeyPrefix: cfg.KeyPrefix,
+		LeaseDuration: cfg.LeaseDuration, Renewal: cfg.Renewal, Logger: cfg.Logger, Metrics: cfg.Metrics,
+	})
+	if err := errors.Join(err, cfg.check()); err != nil {
+		return nil, err
+	}
+	timeout := cmp.Or(cfg.HandoffTimeout, max(30*time.Second, 3*r.Config().LeaseDuration))
+	return &Coordinator{renewer: r, host: newHost(r, cfg.Handler, timeout), discover: cfg.discover(), log: r.Config().Logger}, nil
+}
+
+// Run joins the group and works until ctx is cancelled. Then it drains: it goes
+// on working on each lease until another worker asks for it, or nobody will.
+// After a clean drain it returns nil.
+//
+// Once it has joined, Run outlasts any outage of the store. It returns when all
+// its goroutines have ended, except handlers that overran the handoff timeout,
+// which its error names. It can be called once.
+func (c *Coordinator) Run(ctx context.Context) error {
+	if c.started.Swap(true) {
+		return errors.New("the coordinator has already been run")
+	}
+	if err := startup.Retry(ctx, c.log, func() error { return c.renewer.Join(ctx) }); err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	var err error
+	for err == nil && ctx.Err() == nil {
+		if c.serve(ctx); ctx.Err() == nil {
+			err = c.rejoin(ctx)
+		}
+	}
+	return errors.Join(err, c.leave(ctx))
+}
+
+// serve runs one incarnation until it is lost, or has drained.
+func (c *Coordinator) serve(ctx context.Context) {
+	incarnation := c.renewer.Context()
+	renewing, stopRenewing := context.WithCancel(incarnation)
+	t := taker.New(c.renewer, c.host, c.discover)
+	var wg sync.WaitGroup
+	wg.Go(func() { c.renewer.Run(renewing) })
+	wg.Go(func() {
+		select {
+		case <-ctx.Done():
+			c.log.Info("draining")
+			t.Drain()
+		case <-renewing.Done():
+		}
+	})
+	t.Run(incarnation)
+	if incarnation.Err() == nil {
+		c.host.stopAll()
+	}
+	stopRenewing()
+	wg.Wait()
+}
+
+func (c *Coordinator) rejoin(ctx context.Context) error {
+	const problem = "not in the group; trying to join again"
+	board := c.renewer.Board()
+	defer board.Report(problem, "", nil)
+	board.Report(problem, "", context.Cause(c.renewer.Context()))
+	// Others allow half a lease duration after an outage for this to succeed.
+	duration := c.renewer.Config().LeaseDuration
+	backoff := pace.Backoff{Min: duration / 100, Max: duration / 10}
+	for {
+		err := c.renewer.Join(ctx)
+		if err == nil || errors.Is(err, ErrSuperseded) {
+			return err
+		}
+		if !backoff.Wait(ctx) {
+			return nil
+		}
+		board.Report(problem, "", err)
+	}
+}
+
+func (c *Coordinator) leave(ctx context.Context) error {
+	stuck := c.host.stopAll()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*c.renewer.Config().CallTimeout())
+	defer cancel()
+	if err := c.renewer.Leave(ctx); err != nil {
+		return errors.Join(stuck, fmt.Errorf("leaving the group, so the last progress may not be stored: %w", err))
+	}
+	c.log.Info("left the group")
+	return stuck
+}
+
+// Refresh asks the group to call Discover soon, because the keys have changed.
+func (c *Coordinator) Refresh() { c.renewer.Mark() }
+
+// Health returns what is wrong now: handlers that fail or hang, calls to the
+// store that fail, and on the group's leader the leases that nobody holds.
+func (c *Coordinator) Health() []health.Problem { return c.renewer.Board().Problems() }

@@ -1,0 +1,119 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardlease/shardlease/renewer"
+)
+
+// A host keeps track of the running handlers, across incarnations.
+type host struct {
+	renewer *renewer.Renewer
+	handler Handler
+	timeout time.Duration
+
+	supervisors sync.WaitGroup
+
+	mu    sync.Mutex
+	runs  map[string]*run // the latest for each key, until it and all before it have returned
+	stuck map[string]bool // keys whose handler overran the timeout and has yet to return
+}
+
+func newHost(r *renewer.Renewer, handler Handler, timeout time.Duration) *host {
+	return &host{renewer: r, handler: handler, timeout: timeout, runs: map[string]*run{}, stuck: map[string]bool{}}
+}
+
+// Start implements [taker.Host].
+func (h *host) Start(held renewer.Held) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r := &run{host: h, lease: newLease(h.renewer, held), returned: make(chan struct{})}
+	previous := h.runs[held.Key]
+	h.runs[held.Key] = r
+	if h.stuck[held.Key] {
+		r.lease.ask(reasonStuck, false)
+	}
+	h.supervisors.Go(func() { r.supervise(previous) })
+}
+
+// HandOver implements [taker.Host].
+func (h *host) HandOver(ctx context.Context, key string, retire bool) {
+	h.mu.Lock()
+	r := h.runs[key]
+	h.mu.Unlock()
+	if r == nil {
+		return
+	}
+	if retire {
+		r.lease.ask("its key is no longer wanted", true)
+	} else {
+		r.lease.ask("asked for", false)
+	}
+	select {
+	case <-r.lease.released:
+	case <-ctx.Done():
+	}
+}
+
+// Stuck implements [taker.Host].
+func (h *host) Stuck(key string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.stuck[key]
+}
+
+// stopAll hands over every lease, and names the handlers that would not stop.
+func (h *host) stopAll() error {
+	h.mu.Lock()
+	for _, r := range h.runs {
+		r.lease.ask("stopping", false)
+	}
+	h.mu.Unlock()
+	h.supervisors.Wait()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.stuck) > 0 {
+		return fmt.Errorf("the handlers of %q did not return within %v", slices.Sorted(maps.Keys(h.stuck)), h.timeout)
+	}
+	return nil
+}
+
+const (
+	problemStuck = "handler did not return in time"
+	reasonStuck  = "its previous handler has not returned"
+)
+
+// overran records that a run's handler is stuck, and frees the lease if a later
+// run is waiting behind it.
+func (h *host) overran(r *run, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	key := r.lease.Key()
+	select {
+	case <-r.returned:
+	default:
+		h.stuck[key] = true
+		h.renewer.Board().Report(problemStuck, key, err)
+		h.runs[key].lease.ask(reasonStuck, false)
+	}
+}
+
+// exited records that a run's handler has returned, or will never be called.
+func (h *host) exited(r *run) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	key := r.lease.Key()
+	close(r.returned)
+	if h.stuck[key] {
+		delete(h.stuck, key)
+		h.renewer.Board().Report(problemStuck, key, nil)
+	}
+	if h.runs[key] == r {
+		delete(h.runs, key)
+	}
+}

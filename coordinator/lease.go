@@ -1,0 +1,146 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/shardlease/shardlease/refresher"
+	"github.com/shardlease/shardlease/renewer"
+)
+
+// A Lease is a handler's hold on one key. It is safe for concurrent use.
+type Lease struct {
+	renewer *renewer.Renewer
+	held    renewer.Held
+
+	asked    chan struct{}
+	listens  atomic.Bool   // the handler has called Asked
+	updating chan struct{} // full during an Update, so that an older one cannot be written last
+	released chan struct{} // closed once the lease is released or lost
+
+	mu       sync.Mutex
+	progress Progress
+	reason   string // why it was asked for; "" until then
+	retire   bool
+	over     bool
+
+	reporting sync.Mutex
+	problems  map[string]bool // nil once the lease has ended
+}
+
+func newLease(r *renewer.Renewer, held renewer.Held) *Lease {
+	return &Lease{
+		renewer: r, held: held, progress: held.Progress, problems: map[string]bool{},
+		asked: make(chan struct{}), updating: make(chan struct{}, 1), released: make(chan struct{}),
+	}
+}
+
+// Key returns the lease's key.
+func (l *Lease) Key() string { return l.held.Key }
+
+// Fence returns a number that is greater than that of every earlier holder.
+// A system that remembers the greatest it has seen can refuse their late writes.
+func (l *Lease) Fence() int64 { return l.held.Fence }
+
+// Asked returns a channel that is closed when the lease is to be handed over.
+// The handler should then finish what it is doing and return; its context stays
+// live meanwhile. A handler that has not called Asked has its context cancelled
+// straight away instead.
+func (l *Lease) Asked() <-chan struct{} {
+	l.listens.Store(true)
+	return l.asked
+}
+
+// Err returns nil while the lease is held, and then [ErrLost] or
+// [ErrHandedOver]. It reads the clock, so after the process was frozen it knows
+// before the context does. Call it before each step that must not be done twice.
+func (l *Lease) Err() error { return l.held.Err() }
+
+// Progress returns a copy of the checkpoint and the application fields: as the
+// previous holder left them, with this holder's changes.
+func (l *Lease) Progress() Progress {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.progress.Clone()
+}
+
+// Stage changes the progress in memory. It is stored by the next Update, or
+// when the lease is handed over. change must not call the Lease.
+//
+// Progress past the limits in package refresher is refused, and changes nothing.
+func (l *Lease) Stage(change func(*Progress)) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.over || l.Err() != nil {
+		return fmt.Errorf("updating lease %q: %w", l.Key(), ErrNotHeld)
+	}
+	next := l.progress.Clone()
+	if next.Fields == nil {
+		next.Fields = map[string]string{}
+	}
+	change(&next)
+	if err := next.Check(); err != nil {
+		return fmt.Errorf("updating lease %q: %w", l.Key(), err)
+	}
+	l.progress = next.Clone()
+	return nil
+}
+
+// Update stages a change, which may be nil, and stores the progress. It returns
+// [ErrNotHeld] if the lease is gone. After a failure of the store the lease is
+// still held and the change stays staged.
+func (l *Lease) Update(ctx context.Context, change func(*Progress)) error {
+	if change != nil {
+		if err := l.Stage(change); err != nil {
+			return err
+		}
+	}
+	select {
+	case l.updating <- struct{}{}:
+		defer func() { <-l.updating }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	return l.renewer.UpdateLease(ctx, refresher.Lease{Key: l.Key(), Progress: l.Progress()}, l.held.ConcurrencyToken, "update")
+}
+
+func (l *Lease) ask(reason string, retire bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.reason == "" {
+		l.reason, l.retire = reason, retire
+		close(l.asked)
+	}
+}
+
+// close refuses further changes, and returns what to store on release and why.
+func (l *Lease) close() (parting refresher.Parting, reason string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.over = true
+	return refresher.Parting{Progress: new(l.progress.Clone()), Retire: l.retire}, l.reason
+}
+
+// Report shows in [Coordinator.Health], and logs, a problem that the handler is
+// retrying by itself. what should be a few fixed words. A nil err clears it, as
+// does the end of the lease.
+func (l *Lease) Report(what string, err error) {
+	l.reporting.Lock()
+	defer l.reporting.Unlock()
+	if l.problems == nil || err == nil && !l.problems[what] {
+		return
+	}
+	l.problems[what] = err != nil
+	l.renewer.Board().Report(what, l.Key(), err)
+}
+
+func (l *Lease) clearProblems() {
+	l.reporting.Lock()
+	defer l.reporting.Unlock()
+	for what := range l.problems {
+		l.renewer.Board().Report(what, l.Key(), nil)
+	}
+	l.problems = nil
+}

@@ -1,0 +1,135 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/shardlease/shardlease/internal/guard"
+	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/metrics"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+const (
+	problemHandler = "handler stopped while it held the lease; restarting it"
+
+	maxRestartDelay = 10 * time.Second
+)
+
+var errReturnedEarly = errors.New("it returned nil; return ErrFinished if the work is complete")
+
+// A run is one acquisition of a lease, from taking it until its handler has returned.
+type run struct {
+	host  *host
+	lease *Lease
+	// returned is closed once neither this run nor an earlier one of the key can be in the handler.
+	returned chan struct{}
+}
+
+// supervise keeps the order that makes a handoff safe: the handler returns, its
+// context ends, and only then is the progress stored and the lease released.
+func (r *run) supervise(previous *run) {
+	l := r.lease
+	ctx, cancel := context.WithCancelCause(l.held.Context())
+	defer cancel(nil)
+	// Not waited for beyond the timeout: nothing can stop a handler that hangs.
+	started := make(chan struct{})
+	go func() {
+		defer r.host.exited(r)
+		if previous != nil {
+			<-previous.returned
+		}
+		close(started)
+		r.work(ctx)
+	}()
+
+	select {
+	case <-r.returned:
+	case <-l.asked:
+	case <-ctx.Done():
+	}
+	told := time.Now()
+	if !l.listens.Load() {
+		cancel(ErrHandedOver)
+	}
+	var overrun error
+	if previous == nil || closed(started) {
+		overrun = r.await()
+	}
+	if overrun != nil {
+		cancel(fmt.Errorf("%w: %w", ErrLost, overrun))
+		r.host.overran(r, overrun)
+	}
+	cancel(ErrHandedOver)
+	r.release(told)
+}
+
+func (r *run) await() error {
+	timer := time.NewTimer(r.host.timeout)
+	defer timer.Stop()
+	select {
+	case <-r.returned:
+		return nil
+	case <-timer.C:
+		return fmt.Errorf("the handler was still running %v after it was told to stop", r.host.timeout)
+	}
+}
+
+func (r *run) release(told time.Time) {
+	l, renewer := r.lease, r.host.renewer
+	defer close(l.released)
+	defer l.clearProblems()
+	parting, reason := l.close()
+	if parting.Progress.Finished() {
+		reason = "finished"
+	} else if reason == "" {
+		reason = "its handler exited"
+	}
+	// The renewer repeats a release that fails, and reports it.
+	if renewer.Release(renewer.Context(), l.held, parting, reason) == nil && closed(l.asked) {
+		cfg := renewer.Config()
+		cfg.Metrics.Observe(metrics.HandoffTime, metrics.Labels{Group: cfg.Group}, time.Since(told))
+	}
+}
+
+// work calls the handler until it has a good reason to have returned.
+func (r *run) work(ctx context.Context) {
+	l := r.lease
+	backoff := pace.Backoff{Min: 100 * time.Millisecond, Max: maxRestartDelay}
+	for ctx.Err() == nil && l.Err() == nil && !closed(l.asked) {
+		// A handler that is restarted counts as well again once it has lasted a while.
+		began := time.Now()
+		recovered := time.AfterFunc(maxRestartDelay, func() { l.Report(problemHandler, nil) })
+		err := guard.Call(func() error { return r.host.handler(ctx, l) })
+		recovered.Stop()
+		if errors.Is(err, ErrFinished) {
+			_ = l.Stage(func(p *Progress) { p.Checkpoint = refresher.Checkpoint{Position: refresher.ShardEnd} }) // refused only if the lease is gone
+		}
+		if l.Progress().Finished() || ctx.Err() != nil || l.Err() != nil {
+			return
+		}
+		if closed(l.asked) {
+			l.Report("handler failed while handing over", err)
+			return
+		}
+		if err == nil {
+			err = errReturnedEarly
+		}
+		l.Report(problemHandler, err)
+		if time.Since(began) > maxRestartDelay {
+			backoff.Reset()
+		}
+		pace.Bell(l.asked).Wait(ctx, backoff.Next())
+	}
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

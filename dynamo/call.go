@@ -1,0 +1,61 @@
+package dynamo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/smithy-go"
+
+	"github.com/shardlease/shardlease/metrics"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// The SDK sets no deadline of its own.
+const callTimeout = 5 * time.Second
+
+type option = func(*dynamodb.Options)
+
+// once turns off the SDK's retries, which after a throttle can sleep for most
+// of a lease. The refresher retries writes itself, on the lease's time scale.
+func once(o *dynamodb.Options) { o.RetryMaxAttempts = 1 }
+
+// call makes one API call with a deadline, counts it and sorts its error.
+func call[In, Out any](
+	ctx context.Context, s *Store, operation, table string,
+	api func(context.Context, *In, ...option) (*Out, error), in *In, options ...option,
+) (*Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	s.cfg.Metrics.Add(metrics.DynamoDBCalls, metrics.Labels{Operation: operation}, 1)
+	out, err := api(ctx, in, options...)
+	if err != nil {
+		return nil, fmt.Errorf("%w: dynamodb:%s on table %q: %w", classify(err), operation, table, err)
+	}
+	return out, nil
+}
+
+func classify(err error) error {
+	switch code(err) {
+	case "ConditionalCheckFailedException":
+		return refresher.ErrConflict
+	case "ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded", "LimitExceededException":
+		return refresher.ErrThrottled
+	case "ResourceNotFoundException":
+		return refresher.ErrTable
+	case "AccessDeniedException", "UnrecognizedClientException", "MissingAuthenticationTokenException",
+		"InvalidSignatureException", "IncompleteSignatureException", "ExpiredTokenException":
+		return refresher.ErrDenied
+	}
+	// Transaction and replication conflicts end here: they say nothing about who holds the lease.
+	return refresher.ErrUnavailable
+}
+
+func code(err error) string {
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		return api.ErrorCode()
+	}
+	return ""
+}

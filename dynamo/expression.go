@@ -1,0 +1,75 @@
+package dynamo
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// An expression collects the placeholders of one request. Every name and value
+// goes through one, and none is left unused, which DynamoDB would refuse.
+type expression struct {
+	names  map[string]string
+	values item
+}
+
+func (e *expression) name(attribute string) string {
+	if e.names == nil {
+		e.names = map[string]string{}
+	}
+	e.names["#"+attribute] = attribute
+	return "#" + attribute
+}
+
+func (e *expression) equal(attribute string, value types.AttributeValue) string {
+	if e.values == nil {
+		e.values = item{}
+	}
+	placeholder := ":v" + strconv.Itoa(len(e.values))
+	e.values[placeholder] = value
+	return e.name(attribute) + " = " + placeholder
+}
+
+func (e *expression) absent() *string {
+	return aws.String("attribute_not_exists(" + e.name(attrKey) + ")")
+}
+
+// impossible is a condition that no row meets.
+func (e *expression) impossible() *string {
+	return aws.String(*e.absent() + " AND attribute_exists(" + e.name(attrCounter) + ")")
+}
+
+// unchanged also fails on a missing row, so an update never creates half of one.
+func (e *expression) unchanged(old refresher.Lease) *string {
+	counter := e.equal(attrCounter, &types.AttributeValueMemberN{Value: strconv.FormatInt(old.Counter, 10)})
+	if old.Owner == "" {
+		return aws.String(counter + " AND attribute_not_exists(" + e.name(attrOwner) + ")")
+	}
+	return aws.String(counter + " AND " + e.equal(attrOwner, text(old.Owner)))
+}
+
+func (e *expression) update(before, after item) *string {
+	var set, remove []string
+	for _, attribute := range slices.Sorted(maps.Keys(after)) {
+		if attribute == attrCounter || !reflect.DeepEqual(before[attribute], after[attribute]) {
+			set = append(set, e.equal(attribute, after[attribute]))
+		}
+	}
+	for _, attribute := range slices.Sorted(maps.Keys(before)) {
+		if after[attribute] == nil {
+			remove = append(remove, e.name(attribute))
+		}
+	}
+	update := "SET " + strings.Join(set, ", ")
+	if len(remove) > 0 {
+		update += " REMOVE " + strings.Join(remove, ", ")
+	}
+	return &update
+}

@@ -1,0 +1,118 @@
+package dynamo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+
+	"github.com/shardlease/shardlease/internal/batch"
+	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+var tableName = regexp.MustCompile(`^(arn:[^/]+:table/)?[a-zA-Z0-9_.-]{3,255}$`)
+
+// Open implements [refresher.Store]. It creates a missing table, refuses an
+// unfit one, and tries each action once, so that a missing permission is named
+// now and not in the middle of a failover.
+func (s *Store) Open(ctx context.Context) (refresher.Traits, error) {
+	l := s.layout.Load()
+	if l == nil {
+		var err error
+		if l, err = s.findLayout(ctx); err != nil {
+			return refresher.Traits{}, err
+		}
+		s.layout.Store(l)
+	}
+	return refresher.Traits{KCL: l.kcl != ""}, nil
+}
+
+func (s *Store) findLayout(ctx context.Context) (*layout, error) {
+	if s.client == nil {
+		return nil, fmt.Errorf("%w DynamoDB client: it is nil", refresher.ErrInvalid)
+	}
+	name, kcl, err := s.openTable(ctx, s.cfg.Table)
+	if err != nil {
+		return nil, err
+	}
+	if !kcl {
+		return &layout{native: s.cfg.Table}, nil
+	}
+	roster := cmp.Or(s.cfg.RosterTable, s.cfg.Table+"-shardlease")
+	if _, kcl, err = s.openTable(ctx, roster); err != nil {
+		return nil, err
+	}
+	if kcl {
+		return nil, fmt.Errorf("%w: the roster table %q has KCL's key schema and needs the native one", refresher.ErrTable, roster)
+	}
+	return &layout{native: roster, kcl: s.cfg.Table, kclName: name}, nil
+}
+
+// openTable returns the table's plain name, and whether it has KCL's layout.
+func (s *Store) openTable(ctx context.Context, table string) (name string, kcl bool, err error) {
+	if !tableName.MatchString(table) {
+		return "", false, fmt.Errorf("%w table name %.300q: use 3 to 255 letters, digits, '_', '-' and '.', or an ARN", refresher.ErrInvalid, table)
+	}
+	description, err := s.awaitTable(ctx, table)
+	if err != nil {
+		return "", false, err
+	}
+	if kcl, err = s.checkTable(description); err != nil || s.cfg.ReadOnly {
+		return aws.ToString(description.TableName), kcl, err
+	}
+	at := location{table: table, space: refresher.Space{Kind: "probe"}, partitions: 1}
+	if kcl {
+		at.partitions = 0
+	}
+	// A new table can be active and still unknown to the data plane.
+	backoff := pace.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	for attempt := 1; ; attempt++ {
+		if err = s.probe(ctx, at); !errors.Is(err, refresher.ErrTable) || attempt == 10 || !backoff.Wait(ctx) {
+			return aws.ToString(description.TableName), kcl, err
+		}
+	}
+}
+
+// probe tries every action, the writes under a condition that cannot hold.
+func (s *Store) probe(ctx context.Context, at location) error {
+	key := at.key("probe")
+	var e expression
+	never := e.impossible()
+	return batch.Each([]func() error{
+		func() error {
+			_, _, err := s.page(ctx, at, pageRequest{limit: aws.Int32(1)})
+			return err
+		},
+		func() error {
+			_, err := call(ctx, s, "GetItem", at.table, s.client.GetItem, &dynamodb.GetItemInput{TableName: &at.table, Key: key})
+			return err
+		},
+		func() error {
+			_, err := call(ctx, s, "PutItem", at.table, s.client.PutItem, &dynamodb.PutItemInput{
+				TableName: &at.table, Item: key, ConditionExpression: never, ExpressionAttributeNames: e.names})
+			return err
+		},
+		func() error {
+			_, err := call(ctx, s, "UpdateItem", at.table, s.client.UpdateItem, &dynamodb.UpdateItemInput{
+				TableName: &at.table, Key: key, UpdateExpression: aws.String("REMOVE #" + attrCounter),
+				ConditionExpression: never, ExpressionAttributeNames: e.names})
+			return err
+		},
+		func() error {
+			_, err := call(ctx, s, "DeleteItem", at.table, s.client.DeleteItem, &dynamodb.DeleteItemInput{
+				TableName: &at.table, Key: key, ConditionExpression: never, ExpressionAttributeNames: e.names})
+			return err
+		},
+	}, func(try func() error) error {
+		if err := try(); !errors.Is(err, refresher.ErrConflict) {
+			return err
+		}
+		return nil
+	})
+}

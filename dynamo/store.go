@@ -1,0 +1,125 @@
+package dynamo
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+
+	"github.com/shardlease/shardlease/metrics"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// Config says which table to use. Only Table is required.
+type Config struct {
+	// Table is the name or ARN of a native or KCL table.
+	Table string
+	// RosterTable is the native table that goes with a KCL table. The default is
+	// Table followed by "-shardlease".
+	RosterTable string
+	// NoCreate makes a missing table an error.
+	NoCreate bool
+	// ReadOnly is for tools that only look: opening then creates nothing and
+	// needs no permission to write.
+	ReadOnly bool
+	// SingleWriterRegion states that workers run in one region only. Without it
+	// a global table with last-writer-wins replication is refused, because two
+	// regions could both win one lease.
+	SingleWriterRegion bool
+	// Metrics receives the count of calls.
+	Metrics metrics.Recorder
+}
+
+// Store keeps leases in DynamoDB.
+type Store struct {
+	client *dynamodb.Client
+	cfg    Config
+	layout atomic.Pointer[layout] // set by Open
+}
+
+// New returns a store that does nothing until it is opened, which a coordinator
+// does once it has checked its own settings.
+func New(client *dynamodb.Client, cfg Config) *Store {
+	if cfg.Metrics == nil {
+		cfg.Metrics = metrics.Nop{}
+	}
+	return &Store{client: client, cfg: cfg}
+}
+
+// Get implements [refresher.Store].
+func (s *Store) Get(ctx context.Context, space refresher.Space, key string) (refresher.Lease, error) {
+	at, err := s.locate(space)
+	if err != nil {
+		return refresher.Lease{}, err
+	}
+	out, err := call(ctx, s, "GetItem", at.table, s.client.GetItem, &dynamodb.GetItemInput{
+		TableName: &at.table, Key: at.key(key), ConsistentRead: aws.Bool(true),
+	})
+	if err != nil {
+		return refresher.Lease{}, err
+	}
+	if len(out.Item) == 0 || at.foreign(out.Item) {
+		return refresher.Lease{}, fmt.Errorf("%w: %q in table %q", refresher.ErrNotFound, key, at.table)
+	}
+	return decode(out.Item)
+}
+
+// Create implements [refresher.Store].
+func (s *Store) Create(ctx context.Context, space refresher.Space, lease refresher.Lease) error {
+	at, err := s.locate(space)
+	if err != nil {
+		return err
+	}
+	item, err := at.encode(lease)
+	if err != nil {
+		return err
+	}
+	var e expression
+	_, err = call(ctx, s, "PutItem", at.table, s.client.PutItem, &dynamodb.PutItemInput{
+		TableName: &at.table, Item: item,
+		ConditionExpression: e.absent(), ExpressionAttributeNames: e.names,
+	}, once)
+	return err
+}
+
+// Swap implements [refresher.Store]. It writes only the attributes that differ
+// between old and next, so those it does not know are preserved.
+func (s *Store) Swap(ctx context.Context, space refresher.Space, old, next refresher.Lease) error {
+	at, err := s.locate(space)
+	if err != nil {
+		return err
+	}
+	before, err := at.encode(old)
+	if err != nil {
+		return err
+	}
+	after, err := at.encode(next)
+	if err != nil {
+		return err
+	}
+	var e expression
+	condition, update := e.unchanged(old), e.update(before, after)
+	_, err = call(ctx, s, "UpdateItem", at.table, s.client.UpdateItem, &dynamodb.UpdateItemInput{
+		TableName: &at.table, Key: at.key(old.Key),
+		ConditionExpression: condition, UpdateExpression: update,
+		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
+	}, once)
+	return err
+}
+
+// Delete implements [refresher.Store].
+func (s *Store) Delete(ctx context.Context, space refresher.Space, old refresher.Lease) error {
+	at, err := s.locate(space)
+	if err != nil {
+		return err
+	}
+	var e expression
+	condition := e.unchanged(old)
+	_, err = call(ctx, s, "DeleteItem", at.table, s.client.DeleteItem, &dynamodb.DeleteItemInput{
+		TableName: &at.table, Key: at.key(old.Key), ConditionExpression: condition,
+		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
+	}, once)
+	return err
+}

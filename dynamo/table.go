@@ -1,0 +1,103 @@
+package dynamo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+const (
+	creationTimeout = 5 * time.Minute
+
+	nativeSchema = attrSpace + " (HASH, S), " + attrKey + " (RANGE, S)"
+	kclSchema    = attrKey + " (HASH, S)"
+)
+
+// awaitTable describes the table once it exists and is no longer being created.
+func (s *Store) awaitTable(ctx context.Context, table string) (*types.TableDescription, error) {
+	backoff := pace.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
+	created := false
+	for start := time.Now(); time.Since(start) < creationTimeout; {
+		out, err := call(ctx, s, "DescribeTable", table, s.client.DescribeTable, &dynamodb.DescribeTableInput{TableName: &table})
+		switch {
+		case err == nil && out.Table != nil && out.Table.TableStatus != types.TableStatusCreating:
+			return out.Table, nil
+		case err == nil:
+		case !errors.Is(err, refresher.ErrTable) || s.cfg.NoCreate || s.cfg.ReadOnly || strings.HasPrefix(table, "arn:"):
+			return nil, err
+		case !created: // afterwards "not found" only means that DescribeTable is behind
+			if err := s.createTable(ctx, table); err != nil {
+				return nil, err
+			}
+			created = true
+		}
+		if !backoff.Wait(ctx) {
+			return nil, fmt.Errorf("%w: waiting for table %q: %w", refresher.ErrUnavailable, table, ctx.Err())
+		}
+	}
+	return nil, fmt.Errorf("%w: table %q was not ready after %v", refresher.ErrTable, table, creationTimeout)
+}
+
+func (s *Store) createTable(ctx context.Context, table string) error {
+	_, err := call(ctx, s, "CreateTable", table, s.client.CreateTable, &dynamodb.CreateTableInput{
+		TableName:   &table,
+		BillingMode: types.BillingModePayPerRequest,
+		KeySchema: []types.KeySchemaElement{
+			{AttributeName: aws.String(attrSpace), KeyType: types.KeyTypeHash},
+			{AttributeName: aws.String(attrKey), KeyType: types.KeyTypeRange},
+		},
+		AttributeDefinitions: []types.AttributeDefinition{
+			{AttributeName: aws.String(attrSpace), AttributeType: types.ScalarAttributeTypeS},
+			{AttributeName: aws.String(attrKey), AttributeType: types.ScalarAttributeTypeS},
+		},
+	})
+	if code(err) == "ResourceInUseException" { // another worker was first
+		return nil
+	}
+	return err
+}
+
+// checkTable refuses a table that cannot keep leases safely, and reports
+// whether it has KCL's layout.
+func (s *Store) checkTable(t *types.TableDescription) (kcl bool, err error) {
+	name, schema := aws.ToString(t.TableName), keySchema(t)
+	unusable := []types.TableStatus{
+		types.TableStatusDeleting, types.TableStatusArchiving, types.TableStatusArchived,
+		types.TableStatusInaccessibleEncryptionCredentials,
+	}
+	lastWriterWins := (len(t.Replicas) > 0 || t.GlobalTableVersion != nil) && t.MultiRegionConsistency != types.MultiRegionConsistencyStrong
+	switch {
+	case slices.Contains(unusable, t.TableStatus):
+		return false, fmt.Errorf("%w: table %q is in state %s", refresher.ErrTable, name, t.TableStatus)
+	case schema != nativeSchema && schema != kclSchema:
+		return false, fmt.Errorf("%w: table %q has the key schema %q; leases need %q, or KCL's %q",
+			refresher.ErrTable, name, schema, nativeSchema, kclSchema)
+	case lastWriterWins && !s.cfg.SingleWriterRegion && !s.cfg.ReadOnly:
+		return false, fmt.Errorf("%w: table %q is a global table with last-writer-wins replication, where two regions can win one lease; "+
+			"if workers run in one region only, say so with SingleWriterRegion (--single-writer-region)", refresher.ErrTable, name)
+	}
+	return schema == kclSchema, nil
+}
+
+func keySchema(t *types.TableDescription) string {
+	typeOf := map[string]types.ScalarAttributeType{}
+	for _, attribute := range t.AttributeDefinitions {
+		typeOf[aws.ToString(attribute.AttributeName)] = attribute.AttributeType
+	}
+	var parts []string
+	for _, key := range t.KeySchema {
+		name := aws.ToString(key.AttributeName)
+		parts = append(parts, fmt.Sprintf("%s (%s, %s)", name, key.KeyType, typeOf[name]))
+	}
+	return strings.Join(parts, ", ")
+}

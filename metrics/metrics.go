@@ -1,0 +1,73 @@
+// Package metrics is how shardlease reports what it does. Implement [Recorder]
+// to send the figures to your monitoring system, or use [Memory] in tests.
+package metrics
+
+import "time"
+
+// A Recorder receives measurements. Its methods are called from many
+// goroutines and must not block.
+type Recorder interface {
+	// Add increases a counter by n.
+	Add(name Name, labels Labels, n int)
+	// Set gives a gauge its current value.
+	Set(name Name, labels Labels, value float64)
+	// Observe records how long something took.
+	Observe(name Name, labels Labels, took time.Duration)
+}
+
+// Labels qualify a measurement. Those that do not apply are empty.
+type Labels struct {
+	Group     string
+	Operation string
+}
+
+// A Name identifies a measurement.
+type Name string
+
+// Counters.
+const (
+	// LeasesTaken counts the leases this worker gained.
+	LeasesTaken Name = "leases_taken"
+	// LeasesLost counts the leases this worker lost without releasing them.
+	LeasesLost Name = "leases_lost"
+	// LeasesExpired counts the leases this worker took or freed because their
+	// holder had stopped renewing.
+	LeasesExpired Name = "leases_expired"
+	// RenewalFailures counts failed renewals. The operation is "worker" or "lease".
+	RenewalFailures Name = "renewal_failures"
+	// UpdateFailures counts failed and refused updates, by the caller's operation.
+	UpdateFailures Name = "update_failures"
+	// DynamoDBCalls counts calls by API operation, one for each page.
+	DynamoDBCalls Name = "dynamodb_calls"
+)
+
+// Gauges.
+const (
+	// LeasesHeld is the number of leases this worker holds.
+	LeasesHeld Name = "leases_held"
+	// LeasesUnowned is the number of runnable leases that nobody holds. The
+	// group's leader reports it and the other workers report zero.
+	LeasesUnowned Name = "leases_unowned"
+)
+
+// Durations.
+const (
+	// RenewalLatency times renewals. The operation is "worker" or "lease".
+	RenewalLatency Name = "renewal_latency"
+	// UpdateLatency times updates, by the caller's operation.
+	UpdateLatency Name = "update_latency"
+	// HandoffTime runs from asking a handler to stop until its lease is released.
+	HandoffTime Name = "handoff_time"
+)
+
+// Nop is a Recorder that discards everything.
+type Nop struct{}
+
+// Add does nothing.
+func (Nop) Add(Name, Labels, int) {}
+
+// Set does nothing.
+func (Nop) Set(Name, Labels, float64) {}
+
+// Observe does nothing.
+func (Nop) Observe(Name, Labels, time.Duration) {}

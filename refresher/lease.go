@@ -1,0 +1,88 @@
+package refresher
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// A Lease is one stored row.
+type Lease struct {
+	// Key identifies the lease within its space.
+	Key string
+	// Owner is the holder's roster key, a KCL worker's id, or "" when free.
+	Owner string
+	// Counter rises by one with every write.
+	Counter int64
+	// WriteID is random, and new with every write that shardlease makes.
+	WriteID string
+	// OwnerSwitches counts how often the lease was taken from another owner
+	// since the checkpoint last moved.
+	OwnerSwitches int64
+	// Parents are the keys of the leases that must finish first, sorted.
+	Parents []string
+	// Retired marks a key that is no longer wanted. The row stays, so that the
+	// counter keeps rising if the key returns.
+	Retired bool
+	// Progress is the application's part.
+	Progress
+	// Worker is set in roster rows only.
+	Worker Worker
+}
+
+// Progress is the part of a lease that its holder may change.
+type Progress struct {
+	Checkpoint Checkpoint
+	// Fields are the application's own. They are stored apart from everything
+	// else, so any name may be used.
+	Fields map[string]string
+}
+
+// A Checkpoint says how far the work has come.
+type Checkpoint struct {
+	// Position is a sequence number, an offset, a sentinel, or any text that
+	// the application chooses.
+	Position string
+	// SubSequence is the index within an aggregated record.
+	SubSequence int64
+	// Time is where to start when Position is AtTimestamp, and otherwise the
+	// time of the record at Position, if known.
+	Time time.Time
+}
+
+// Sentinel positions, spelled as KCL spells them.
+const (
+	TrimHorizon = "TRIM_HORIZON"
+	AtTimestamp = "AT_TIMESTAMP"
+	ShardEnd    = "SHARD_END"
+)
+
+// Finished reports whether the lease's work is complete.
+func (p Progress) Finished() bool { return p.Checkpoint.Position == ShardEnd }
+
+// Closed reports whether the lease is finished or retired, so is not to be run.
+func (l Lease) Closed() bool { return l.Retired || l.Finished() }
+
+// SameVersion reports whether a write that expects l may replace other.
+func (l Lease) SameVersion(other Lease) bool {
+	return l.Counter == other.Counter && l.Owner == other.Owner
+}
+
+// Equal reports whether two checkpoints are the same.
+func (c Checkpoint) Equal(other Checkpoint) bool {
+	return c.Position == other.Position && c.SubSequence == other.SubSequence && c.Time.Equal(other.Time)
+}
+
+// Clone returns a deep copy.
+func (p Progress) Clone() Progress {
+	p.Fields = maps.Clone(p.Fields)
+	return p
+}
+
+// Clone returns a deep copy.
+func (l Lease) Clone() Lease {
+	l.Parents = slices.Clone(l.Parents)
+	l.Progress = l.Progress.Clone()
+	l.Worker = l.Worker.Clone()
+	return l
+}

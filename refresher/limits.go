@@ -1,0 +1,88 @@
+package refresher
+
+import (
+	"fmt"
+	"time"
+	"unicode/utf8"
+)
+
+// Limits, in bytes except for MaxParents.
+const (
+	// MaxKey bounds a lease key.
+	MaxKey = 512
+	// MaxName bounds a group name and a worker id.
+	MaxName = 255
+	// MaxPosition bounds a checkpoint's position.
+	MaxPosition = 1024
+	// MaxFields bounds the names and values of a lease's application fields together.
+	MaxFields = 64 << 10
+	// MaxParents bounds the number of a lease's parents.
+	MaxParents = 100
+)
+
+// Limits on a lease duration.
+const (
+	// MinDuration leaves a renewal a quarter of a second to be answered.
+	MinDuration = time.Second
+	MaxDuration = 24 * time.Hour
+)
+
+// CheckName returns an [ErrInvalid] that names what, unless value is 1 to limit
+// bytes of UTF-8. Other bytes would be replaced on the way to DynamoDB, and two
+// different names would become one.
+func CheckName(what, value string, limit int) error {
+	if value == "" {
+		return fmt.Errorf("%w %s: it is empty", ErrInvalid, what)
+	}
+	return checkText(what, value, limit)
+}
+
+func checkText(what, value string, limit int) error {
+	switch {
+	case len(value) > limit:
+		return fmt.Errorf("%w %s %.40q...: it is %d bytes long and the limit is %d", ErrInvalid, what, value, len(value), limit)
+	case !utf8.ValidString(value):
+		return fmt.Errorf("%w %s %.40q: it is not UTF-8", ErrInvalid, what, value)
+	}
+	return nil
+}
+
+// Check returns an [ErrInvalid] unless p can be stored.
+func (p Progress) Check() error {
+	if err := checkText("checkpoint position", p.Checkpoint.Position, MaxPosition); err != nil {
+		return err
+	}
+	if year := p.Checkpoint.Time.UTC().Year(); year < 0 || year > 9999 {
+		return fmt.Errorf("%w checkpoint time: the year is %d", ErrInvalid, year)
+	}
+	size := 0
+	for name, value := range p.Fields {
+		if err := CheckName("application field name", name, MaxName); err != nil {
+			return err
+		}
+		if !utf8.ValidString(value) {
+			return fmt.Errorf("%w application field %q: its value is not UTF-8", ErrInvalid, name)
+		}
+		size += len(name) + len(value)
+	}
+	if size > MaxFields {
+		return fmt.Errorf("%w application fields: they take %d bytes and the limit is %d", ErrInvalid, size, MaxFields)
+	}
+	return nil
+}
+
+// Check returns an [ErrInvalid] unless l can be stored.
+func (l Lease) Check() error {
+	if err := CheckName("lease key", l.Key, MaxKey); err != nil {
+		return err
+	}
+	if len(l.Parents) > MaxParents {
+		return fmt.Errorf("%w lease %q: it has %d parents and the limit is %d", ErrInvalid, l.Key, len(l.Parents), MaxParents)
+	}
+	for _, parent := range l.Parents {
+		if err := CheckName("parent key", parent, MaxKey); err != nil {
+			return err
+		}
+	}
+	return l.Progress.Check()
+}

@@ -1,0 +1,116 @@
+package refresher
+
+import (
+	"context"
+	"errors"
+)
+
+// Take makes owner the owner, whoever was before.
+func (h *Handle) Take(ctx context.Context, owner string) error {
+	if err := CheckName("owner", owner, MaxKey); err != nil {
+		return err
+	}
+	return h.write(ctx, func(l *Lease) error {
+		if l.Owner != "" && l.Owner != owner {
+			l.OwnerSwitches++
+		}
+		l.Owner = owner
+		return nil
+	})
+}
+
+// Renew only raises the counter.
+func (h *Handle) Renew(ctx context.Context) error {
+	return h.writeOwned(ctx, func(*Lease) {})
+}
+
+// Publish renews a worker lease and replaces what it says.
+func (h *Handle) Publish(ctx context.Context, worker Worker) error {
+	return h.writeOwned(ctx, func(l *Lease) { l.Worker = worker.Clone() })
+}
+
+// Update replaces the application's part of the lease.
+func (h *Handle) Update(ctx context.Context, progress Progress) error {
+	if err := progress.Check(); err != nil {
+		return err
+	}
+	return h.writeOwned(ctx, func(l *Lease) { l.advance(progress) })
+}
+
+// A Parting is what a holder stores as it releases a lease.
+type Parting struct {
+	// Progress, unless nil, replaces the application's part.
+	Progress *Progress
+	// Retire marks the lease as retired.
+	Retire bool
+}
+
+// Release frees the lease if owner has it. It also undoes a take by owner whose
+// outcome is unknown, and leaves the former owner in place if that never landed.
+func (h *Handle) Release(ctx context.Context, owner string, parting Parting) error {
+	if parting.Progress != nil {
+		if err := parting.Progress.Check(); err != nil {
+			return err
+		}
+	}
+	return h.write(ctx, func(l *Lease) error {
+		if l.Owner != owner {
+			return errNothingToChange
+		}
+		l.Owner = ""
+		l.Retired = l.Retired || parting.Retire
+		if parting.Progress != nil {
+			l.advance(*parting.Progress)
+		}
+		return nil
+	})
+}
+
+// Evict removes the owner of a lease that has expired. Evicting a worker lease
+// ends the worker.
+func (h *Handle) Evict(ctx context.Context) error {
+	return h.write(ctx, func(l *Lease) error {
+		l.Owner = ""
+		l.Worker.Wants, l.Worker.Suspects, l.Worker.Unwanted = nil, nil, nil
+		return nil
+	})
+}
+
+// SetRetired retires a lease that nobody is running, or brings one back.
+func (h *Handle) SetRetired(ctx context.Context, retired bool) error {
+	return h.write(ctx, func(l *Lease) error {
+		l.Owner, l.Retired = "", retired
+		return nil
+	})
+}
+
+// Delete removes the row if it is unchanged; a missing row is no error. A
+// deleted row's counter starts again, so delete only keys that never return.
+func (h *Handle) Delete(ctx context.Context) error {
+	if err := h.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer h.endTurn()
+	r := h.refresher
+	callCtx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	err := r.store.Delete(callCtx, r.space, h.current.lease)
+	if !errors.Is(err, ErrConflict) {
+		return err
+	}
+	stored, err := r.Get(ctx, h.current.lease.Key)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return nil
+	case err != nil:
+		return err
+	}
+	return &ConflictError{stored}
+}
+
+func (l *Lease) advance(progress Progress) {
+	if !l.Checkpoint.Equal(progress.Checkpoint) {
+		l.OwnerSwitches = 0
+	}
+	l.Progress = progress.Clone()
+}

@@ -1,0 +1,76 @@
+package refresher
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A listing of many pages takes longer than any other call.
+const listTimeout = time.Minute
+
+// A Refresher reads and writes the rows of one space.
+type Refresher struct {
+	store   Store
+	space   Space
+	timeout time.Duration
+}
+
+// New returns a Refresher on an opened store. It gives up on any one read or
+// write of a row after timeout.
+func New(store Store, space Space, timeout time.Duration) *Refresher {
+	return &Refresher{store: store, space: space, timeout: timeout}
+}
+
+// Get returns the latest version of a lease, or [ErrNotFound].
+func (r *Refresher) Get(ctx context.Context, key string) (Lease, error) {
+	if err := CheckName("lease key", key, MaxKey); err != nil {
+		return Lease{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	return r.store.Get(ctx, r.space, key)
+}
+
+// List returns the leases, sorted by key.
+func (r *Refresher) List(ctx context.Context, freshness Freshness) (Listing, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	listing, err := r.store.List(ctx, r.space, freshness)
+	slices.SortFunc(listing.Leases, func(a, b Lease) int { return strings.Compare(a.Key, b.Key) })
+	return listing, err
+}
+
+// Create stores a new lease with counter 0, or returns [ErrConflict] if the key
+// exists. It sends one request only: a second could land after the row had been
+// created, used and deleted, and bring it back.
+func (r *Refresher) Create(ctx context.Context, lease Lease) (*Handle, error) {
+	if err := lease.Check(); err != nil {
+		return nil, err
+	}
+	lease = lease.Clone()
+	slices.Sort(lease.Parents)
+	lease.Parents = slices.Compact(lease.Parents)
+	lease.Counter, lease.WriteID = 0, newWriteID()
+
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	sent := time.Now()
+	if err := r.store.Create(ctx, r.space, lease); err != nil {
+		return nil, err
+	}
+	h := r.Handle(lease)
+	h.current.sent = sent
+	return h, nil
+}
+
+// Handle returns a handle whose first write expects the row to be as given.
+func (r *Refresher) Handle(lease Lease) *Handle {
+	return &Handle{refresher: r, turn: make(chan struct{}, 1), current: version{lease: lease.Clone()}}
+}
+
+// Sixty bits are plenty among the writes that expect one version of one row,
+// and every worker reads every roster row's id each second.
+func newWriteID() string { return rand.Text()[:12] }

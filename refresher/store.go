@@ -1,0 +1,70 @@
+package refresher
+
+import "context"
+
+// A Store keeps leases. It must be safe for concurrent use, and must not keep
+// or share the maps and slices it is given. Package storetest checks an
+// implementation.
+//
+// A write that returns any error other than [ErrConflict] may have landed, or
+// may land later.
+type Store interface {
+	// Open checks and prepares the store. It comes before any other call, and
+	// may be repeated.
+	Open(ctx context.Context) (Traits, error)
+	// Get returns the latest version of a row, or [ErrNotFound].
+	Get(ctx context.Context, space Space, key string) (Lease, error)
+	// List returns every row of a space, in any order. It need not be a snapshot.
+	List(ctx context.Context, space Space, freshness Freshness) (Listing, error)
+	// Create stores a row, or returns [ErrConflict] if its key exists.
+	Create(ctx context.Context, space Space, lease Lease) error
+	// Swap replaces old by next, or returns [ErrConflict] unless a row with
+	// old's key, counter and owner is stored.
+	Swap(ctx context.Context, space Space, old, next Lease) error
+	// Delete removes a row, on the same condition as Swap.
+	Delete(ctx context.Context, space Space, old Lease) error
+}
+
+// Traits describe an opened store.
+type Traits struct {
+	// KCL says that the leases are in a table that Java KCL workers can share.
+	// Such a table holds one group, whatever its name.
+	KCL bool
+}
+
+// A Space is a set of rows that are listed together. Spaces never share a row.
+type Space struct {
+	Kind  Kind
+	Group string
+}
+
+// A Kind says what the rows of a space are. It consists of lower-case letters.
+type Kind string
+
+// The kinds of space.
+const (
+	// Leases holds the work that a group shares.
+	Leases Kind = "leases"
+	// Roster holds a group's worker leases.
+	Roster Kind = "roster"
+	// Streams holds the identity and the start of each stream a group consumes.
+	Streams Kind = "streams"
+)
+
+// Freshness says how recent a listing must be.
+type Freshness int
+
+// The choices of freshness.
+const (
+	// Consistent includes every write that finished before the listing began.
+	Consistent Freshness = iota
+	// Eventual may be behind, and costs half.
+	Eventual
+)
+
+// A Listing is the content of a space.
+type Listing struct {
+	Leases []Lease
+	// Unreadable says, by key, why each row that was skipped could not be read.
+	Unreadable map[string]error
+}

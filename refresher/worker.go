@@ -1,0 +1,103 @@
+package refresher
+
+import (
+	"crypto/rand"
+	"hash/crc32"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// Worker is what a worker publishes in its roster row. That row is its worker
+// lease: while it has an owner it covers every lease that names its key, and
+// once it has none the worker has ended, for good.
+type Worker struct {
+	State State
+	// Duration is how long the row's counter may stand still before the worker is ended.
+	Duration time.Duration
+	// Prefix limits the worker to the keys that begin with it.
+	Prefix string
+	// Exclusive says that no other live process has this worker's id.
+	Exclusive bool
+	// Full says that the worker will take no more leases for now.
+	Full bool
+	// Held is the number of leases the worker holds.
+	Held int
+	// Digest is the exclusive or of [KeyDigest] over the keys it holds.
+	Digest uint32
+	// Mark rises when the worker creates, finishes or retires leases.
+	Mark int64
+	// Wants are the leases it is asking for, most urgent first.
+	Wants []Want
+
+	// Leads says that the worker is the leader and has filled in the rest.
+	Leads bool
+	// Total is the number of runnable leases for the roster's workers to share.
+	Total int
+	// Suspects are the workers whose digest disagrees with the lease rows.
+	Suspects []string
+	// Unwanted are held leases that are to be retired.
+	Unwanted []string
+}
+
+// State is the stage that a worker has reached. It is empty in rows of other kinds.
+type State string
+
+// The states of a worker that has not ended.
+const (
+	// Joining lasts until the worker knows that it is not the replacement of a
+	// dead namesake whose leases have yet to expire.
+	Joining  State = "joining"
+	Active   State = "active"
+	Draining State = "draining"
+)
+
+// A Want asks the holder of a lease to release it.
+type Want struct {
+	Key    string
+	Holder string
+}
+
+// Clone returns a deep copy.
+func (w Worker) Clone() Worker {
+	w.Wants = slices.Clone(w.Wants)
+	w.Suspects = slices.Clone(w.Suspects)
+	w.Unwanted = slices.Clone(w.Unwanted)
+	return w
+}
+
+// KeyDigest returns a key's part in [Worker.Digest].
+func KeyDigest(key string) uint32 {
+	// A CRC is linear, so the sums of similar keys would cancel without the multiplication.
+	return crc32.ChecksumIEEE([]byte(key)) * 0x9E3779B1
+}
+
+// An Identity names one incarnation of a worker.
+type Identity struct {
+	// ID is the worker's id as the user gave it.
+	ID string
+	// Process is random, and tells processes with one id apart. It is empty for
+	// an owner that is not a shardlease worker.
+	Process string
+	// Join counts the process's attempts to join.
+	Join int
+}
+
+var identityPattern = regexp.MustCompile(`(?s)^(.+)~([A-Z2-7]{10})([0-9]{1,9})$`)
+
+// NewIdentity returns the identity of a new process that has yet to join.
+func NewIdentity(id string) Identity { return Identity{ID: id, Process: rand.Text()[:10]} }
+
+// ParseIdentity reads a roster key or a lease's owner.
+func ParseIdentity(key string) Identity {
+	parts := identityPattern.FindStringSubmatch(key)
+	if parts == nil {
+		return Identity{ID: key}
+	}
+	join, _ := strconv.Atoi(parts[3]) // nine digits always fit
+	return Identity{ID: parts[1], Process: parts[2], Join: join}
+}
+
+// Key returns the incarnation's roster key.
+func (i Identity) Key() string { return i.ID + "~" + i.Process + strconv.Itoa(i.Join) }

@@ -1,0 +1,158 @@
+package renewer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/shardlease/shardlease/internal/batch"
+	"github.com/shardlease/shardlease/internal/term"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// Initialize joins, unless the worker has joined already, and picks up the
+// leases of this worker id's earlier incarnations that have ended. An exclusive
+// id ends them at once. Otherwise call it again once they have been ended.
+func (r *Renewer) Initialize(ctx context.Context) error {
+	if err := r.Join(ctx); err != nil {
+		return err
+	}
+	roster, err := r.roster.List(ctx, refresher.Consistent)
+	if err != nil {
+		return err
+	}
+	listing, err := r.leases.List(ctx, refresher.Consistent)
+	if err != nil {
+		return err
+	}
+	return batch.Each(listing.Leases, func(lease refresher.Lease) error {
+		if lease.Closed() || !strings.HasPrefix(lease.Key, r.cfg.KeyPrefix) {
+			return nil
+		}
+		owner, listed := roster.Find(lease.Owner)
+		ended := listed && owner.Owner == "" && r.namesake(owner)
+		underKCL := r.cfg.Exclusive && lease.Owner == r.cfg.WorkerID
+		if !ended && !underKCL {
+			return nil
+		}
+		if _, err := r.Take(ctx, lease, "picked up from an earlier incarnation"); !refresher.Moved(err) {
+			return err
+		}
+		return nil
+	})
+}
+
+// Join opens the store and enters the roster as a new incarnation, unless the
+// current one is still valid. It ends this process's earlier incarnations, and
+// for an exclusive id those of other processes. It may be called again after a
+// failure, except [ErrSuperseded].
+func (r *Renewer) Join(ctx context.Context) error {
+	r.joining.Lock()
+	defer r.joining.Unlock()
+	if r.incarnation().term.Err() == nil {
+		return nil
+	}
+	traits, err := r.cfg.Store.Open(ctx)
+	if err != nil {
+		return err
+	}
+	predecessors, err := r.predecessors(ctx)
+	if err != nil {
+		return err
+	}
+	in, err := r.enter(ctx)
+	if err != nil {
+		return err
+	}
+	in.perLease = r.cfg.Renewal == PerLease || r.cfg.Renewal == Auto && traits.KCL
+	// The heir is in the roster by now, so that others leave these workers' leases to it.
+	err = batch.Each(predecessors, func(row refresher.Lease) error { return r.end(ctx, r.roster.Handle(row)) })
+	if err != nil {
+		in.term.End(errNotJoined)
+		return err
+	}
+	r.joinedBefore = true
+	r.mu.Lock()
+	r.current = in
+	r.mu.Unlock()
+	r.cfg.Logger.Info("joined the group", zap.String("as", in.key))
+	return nil
+}
+
+// predecessors returns the live roster rows that joining is to end.
+func (r *Renewer) predecessors(ctx context.Context) ([]refresher.Lease, error) {
+	roster, err := r.roster.List(ctx, refresher.Consistent)
+	if err != nil {
+		return nil, err
+	}
+	for _, err := range roster.Unreadable {
+		if errors.Is(err, refresher.ErrNewerFormat) {
+			return nil, err
+		}
+	}
+	var rows []refresher.Lease
+	for _, row := range roster.Leases {
+		switch {
+		case row.Owner == "" || !r.namesake(row):
+		case refresher.ParseIdentity(row.Key).Process == r.identity.Process, r.cfg.Exclusive && !r.joinedBefore:
+			rows = append(rows, row)
+		case row.Worker.Exclusive && r.joinedBefore:
+			return nil, fmt.Errorf("%w: another process runs with the exclusive id %q; give each process its own id", ErrSuperseded, r.cfg.WorkerID)
+		}
+	}
+	return rows, nil
+}
+
+func (r *Renewer) namesake(row refresher.Lease) bool {
+	return row.Worker.State != "" && row.Worker.Prefix == r.cfg.KeyPrefix && refresher.ParseIdentity(row.Key).ID == r.cfg.WorkerID
+}
+
+// enter never uses a key twice: a second join could land after the first had
+// been ended and reaped, and bring it back to life.
+func (r *Renewer) enter(ctx context.Context) (*incarnation, error) {
+	r.identity.Join++
+	status := refresher.Worker{
+		State: refresher.Joining, Duration: r.cfg.LeaseDuration, Prefix: r.cfg.KeyPrefix, Exclusive: r.cfg.Exclusive,
+	}
+	// The key says who the worker is, so any owner will do, and a short one is cheap to poll.
+	row, err := r.roster.Create(ctx, refresher.Lease{Key: r.identity.Key(), Owner: "self", Worker: status})
+	if err != nil {
+		return nil, err
+	}
+	return &incarnation{
+		key: r.identity.Key(), row: row, status: status,
+		term: term.New(context.WithoutCancel(ctx), r.cfg.deadline(row.Sent()), errWorkerExpired),
+		held: map[string]*holding{}, pending: map[string]*holding{},
+	}, nil
+}
+
+// end ends a worker lease, even one that is being renewed.
+func (r *Renewer) end(ctx context.Context, row *refresher.Handle) error {
+	for {
+		err := row.Evict(ctx)
+		conflict, isConflict := errors.AsType[*refresher.ConflictError](err)
+		switch {
+		case isConflict && conflict.Stored.Owner != "":
+			row = r.roster.Handle(conflict.Stored)
+		case refresher.Moved(err):
+			return nil
+		default:
+			return err
+		}
+	}
+}
+
+// Leave releases every lease and ends the worker lease. Whatever it fails to
+// release can be taken once the worker lease has ended or expired.
+func (r *Renewer) Leave(ctx context.Context) error {
+	in := r.incarnation()
+	if in.row == nil {
+		return nil
+	}
+	err := r.ClearCurrentlyHeldLeases(ctx)
+	in.term.End(ErrHandedOver)
+	return errors.Join(err, r.end(ctx, in.row))
+}

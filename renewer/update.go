@@ -1,0 +1,58 @@
+package renewer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+
+	"github.com/shardlease/shardlease/metrics"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// UpdateLease stores lease.Progress, the checkpoint and the application fields,
+// and ignores the rest of lease but its key. operation labels the metrics.
+//
+// It returns [ErrNotHeld] unless the lease is held under token, so also if it
+// was lost and regained. After any other error the lease is still held, and the
+// update may or may not have been stored.
+func (r *Renewer) UpdateLease(ctx context.Context, lease refresher.Lease, token uuid.UUID, operation string) error {
+	err := ErrNotHeld
+	if held, ok := r.CurrentlyHeldLease(lease.Key); ok && held.ConcurrencyToken == token {
+		start := time.Now()
+		err = r.write(held.holding, func(h *refresher.Handle) error { return h.Update(ctx, lease.Progress) })
+		r.cfg.Metrics.Observe(metrics.UpdateLatency, r.labels(operation), time.Since(start))
+	}
+	if err != nil {
+		r.cfg.Metrics.Add(metrics.UpdateFailures, r.labels(operation), 1)
+		return fmt.Errorf("updating lease %q: %w", lease.Key, err)
+	}
+	return nil
+}
+
+// write makes a write to a held lease, and extends or loses the lease by its outcome.
+func (r *Renewer) write(h *holding, write func(*refresher.Handle) error) error {
+	r.mu.Lock()
+	handle, held := h.handle, h.in.held[h.key] == h
+	r.mu.Unlock()
+	if !held || h.err() != nil {
+		return ErrNotHeld
+	}
+	err := write(handle)
+	switch {
+	case err == nil:
+		h.term.Extend(r.cfg.deadline(handle.Sent()))
+	case refresher.Moved(err):
+		if r.withdraw(h, fmt.Errorf("%w: %w", ErrLost, err), nil) {
+			r.conclude(h, err)
+		}
+		if errors.Is(err, refresher.ErrNotFound) {
+			r.cfg.Logger.Error("the row of a held lease was deleted", zap.String("lease", h.key))
+		}
+		return fmt.Errorf("%w: %w", ErrNotHeld, err)
+	}
+	return err
+}

@@ -1,0 +1,90 @@
+package taker
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardlease/shardlease/refresher"
+)
+
+const (
+	problemListing    = "cannot list the leases"
+	problemUnreadable = "unreadable lease row, skipped"
+)
+
+// A census is a listing of the leases, with a view that is no older.
+type census struct {
+	view
+	began   time.Time
+	all     refresher.Listing
+	mine    refresher.Listing // those with this worker's prefix
+	waiting map[string]string // for a parent
+}
+
+func (t *Taker) takeCensus(ctx context.Context) (*census, error) {
+	c := &census{began: time.Now()}
+	var err error
+	if c.all, err = t.renewer.Leases().List(ctx, refresher.Consistent); err != nil {
+		return nil, err
+	}
+	other := func(key string) bool { return !strings.HasPrefix(key, t.cfg.KeyPrefix) }
+	c.mine = refresher.Listing{Leases: slices.Clone(c.all.Leases), Unreadable: maps.Clone(c.all.Unreadable)}
+	c.mine.Leases = slices.DeleteFunc(c.mine.Leases, func(l refresher.Lease) bool { return other(l.Key) })
+	maps.DeleteFunc(c.mine.Unreadable, func(key string, _ error) bool { return other(key) })
+	t.board.Replace(problemUnreadable, c.mine.Unreadable)
+	if c.waiting, err = t.renewer.Leases().Waiting(ctx, c.mine); err != nil {
+		return nil, err
+	}
+	// A worker joins before it takes. So an owner that a consistent read now
+	// fails to find really is missing from the roster.
+	if err := t.readRoster(ctx, refresher.Consistent); err != nil {
+		return nil, err
+	}
+	c.view = t.view()
+	return c, nil
+}
+
+func (c *census) runnable(lease refresher.Lease) bool {
+	_, waits := c.waiting[lease.Key]
+	return !lease.Closed() && !waits
+}
+
+// plan puts the census in the terms of [Plan]. held are the keys that this
+// worker holds now, some perhaps taken since the listing.
+func (c *census) plan(held []string) Moves {
+	me := c.self().Key
+	workers := slices.Clone(c.workers)
+	heirs := map[string]string{}
+	for _, w := range slices.Backward(workers) {
+		if w.Standing == Open {
+			heirs[c.members[w.Key].id] = w.Key
+		}
+	}
+	strangers := map[string]bool{}
+	leases := make([]Lease, 0, len(c.mine.Leases))
+	for _, row := range c.mine.Leases {
+		_, holding := slices.BinarySearch(held, row.Key)
+		switch {
+		case holding:
+			leases = append(leases, Lease{Key: row.Key, Holder: me})
+		case !c.vacant(row) && !c.stranger(row):
+			leases = append(leases, Lease{Key: row.Key, Holder: row.Owner})
+		case !c.runnable(row):
+		case c.stranger(row):
+			strangers[row.Owner] = true
+			leases = append(leases, Lease{Key: row.Key, Holder: row.Owner})
+		default:
+			leases = append(leases, Lease{Key: row.Key, Heir: heirs[c.members[row.Owner].id]})
+		}
+	}
+	for owner := range strangers {
+		// One of ours whose row is gone may not know it yet, so is never stolen from.
+		if refresher.ParseIdentity(owner).Process == "" {
+			workers = append(workers, Worker{Key: owner, Standing: Foreign})
+		}
+	}
+	return Plan(workers, leases, sortWorkers(workers, me))
+}

@@ -1,0 +1,168 @@
+package taker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardlease/shardlease/internal/batch"
+	"github.com/shardlease/shardlease/metrics"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+const (
+	problemUnowned = "nobody holds a runnable lease"
+	problemTidying = "cannot free expired leases or remove ended workers"
+
+	// A settled group is audited once in this many lease durations.
+	auditEvery  = 6
+	maxSuspects = 8
+)
+
+var errUnowned = errors.New("no worker has taken it for a lease duration; see the other workers' health")
+
+// A leader does the work that one worker does for all: it counts the leases,
+// audits them and tidies up. Nothing is unsafe if two workers think they lead.
+type leader struct {
+	*Taker
+	nextAudit time.Time
+
+	unowned    sightings[string]
+	mismatched sightings[string]
+	strangers  sightings[version]
+}
+
+type version struct {
+	key, owner string
+	counter    int64
+}
+
+// sightings holds when each thing was first seen, in an unbroken run of censuses.
+type sightings[K comparable] map[K]time.Time
+
+// update keeps just the things seen now, and returns those that had lasted for
+// age when the census began.
+func (s *sightings[K]) update(c *census, seen []K, age time.Duration) (old []K) {
+	next, now := make(sightings[K], len(seen)), time.Now()
+	for _, thing := range seen {
+		next[thing] = now
+		if since, ok := (*s)[thing]; ok {
+			next[thing] = since
+			if c.began.Sub(since) >= age {
+				old = append(old, thing)
+			}
+		}
+	}
+	*s = next
+	return old
+}
+
+// publish tells the group its total, and which workers should check their leases.
+func (l *leader) publish(c *census, total int) {
+	digests := map[string]uint32{}
+	var unowned, mismatched []string
+	for _, lease := range c.mine.Leases {
+		digests[lease.Owner] ^= refresher.KeyDigest(lease.Key)
+		if c.vacant(lease) && c.runnable(lease) {
+			unowned = append(unowned, lease.Key)
+		}
+	}
+	for _, w := range c.workers {
+		if w.Standing != Silent && digests[w.Key] != c.members[w.Key].row.Worker.Digest {
+			mismatched = append(mismatched, w.Key)
+		}
+	}
+	// A mismatch is normal while a lease moves.
+	suspects := l.mismatched.update(c, mismatched, l.cfg.LeaseDuration/4)
+	l.renewer.Publish(func(w *refresher.Worker) {
+		w.Leads, w.Total, w.Suspects = true, total, suspects[:min(len(suspects), maxSuspects)]
+	})
+
+	neglected := map[string]error{}
+	for _, key := range l.unowned.update(c, unowned, l.cfg.LeaseDuration) {
+		neglected[key] = errUnowned
+	}
+	l.board.Replace(problemUnowned, neglected)
+	l.setUnowned(len(unowned))
+
+	l.census.Store(c)
+	l.keysBell.Ring()
+}
+
+// tidy frees the leases that nobody would otherwise take or release, removes
+// the ended workers that no lease names, and schedules the next audit.
+func (l *leader) tidy(ctx context.Context, c *census) {
+	var strangers []version
+	var expired []refresher.Lease
+	for _, lease := range c.mine.Leases {
+		switch {
+		case c.stranger(lease) && !lease.Closed():
+			strangers = append(strangers, version{lease.Key, lease.Owner, lease.Counter})
+		case lease.Owner != "" && c.vacant(lease) && !c.runnable(lease):
+			expired = append(expired, lease)
+		}
+	}
+	// An owner outside the roster is judged as KCL judges, by the lease's own counter.
+	for _, still := range l.strangers.update(c, strangers, l.cfg.LeaseDuration) {
+		if lease, _ := c.mine.Find(still.key); l.renewer.Steady() {
+			expired = append(expired, lease)
+		}
+	}
+	err := batch.Each(expired, func(lease refresher.Lease) error { return l.evict(ctx, lease) })
+	reaping, reapErr := l.reap(ctx, c)
+	err = errors.Join(err, reapErr)
+	l.report(ctx, problemTidying, err)
+
+	wait := auditEvery * l.cfg.LeaseDuration
+	if err != nil || reaping || len(l.unowned)+len(l.mismatched)+len(l.strangers) > 0 {
+		wait = l.cfg.LeaseDuration / 2
+	}
+	l.nextAudit = time.Now().Add(wait)
+}
+
+func (l *leader) evict(ctx context.Context, lease refresher.Lease) error {
+	err := l.renewer.Leases().Handle(lease).Evict(ctx)
+	if err == nil {
+		l.renewer.Mark()
+		l.cfg.Metrics.Add(metrics.LeasesExpired, metrics.Labels{Group: l.cfg.Group}, 1)
+		l.cfg.Logger.Info("freed lease", zap.String("lease", lease.Key), zap.String("reason", "expired"), zap.String("owner", lease.Owner))
+	}
+	if refresher.Moved(err) {
+		return nil
+	}
+	return err
+}
+
+// reap reports whether some workers ended too recently to be removed: the
+// others must have had time to see that they did.
+func (l *leader) reap(ctx context.Context, c *census) (more bool, err error) {
+	ended := maps.Clone(c.members)
+	maps.DeleteFunc(ended, func(_ string, m member) bool { return !m.ended() })
+	for _, lease := range c.all.Leases {
+		delete(ended, lease.Owner)
+	}
+	ripe := slices.DeleteFunc(slices.Collect(maps.Values(ended)), func(m member) bool {
+		return c.began.Sub(m.since) < l.cfg.LeaseDuration/2
+	})
+	return len(ripe) < len(ended), batch.Each(ripe, func(m member) error {
+		return l.renewer.Roster().Handle(m.row).Delete(ctx)
+	})
+}
+
+// resign withdraws what the worker said as leader.
+func (t *Taker) resign() {
+	t.census.Store(nil)
+	t.renewer.Publish(func(w *refresher.Worker) { w.Leads, w.Total, w.Suspects, w.Unwanted = false, 0, nil, nil })
+	t.setUnowned(0)
+	for _, problem := range []string{problemUnowned, problemTidying, problemKeys, problemBadKey} {
+		t.board.Replace(problem, nil)
+	}
+}
+
+func (t *Taker) setUnowned(n int) {
+	t.cfg.Metrics.Set(metrics.LeasesUnowned, metrics.Labels{Group: t.cfg.Group}, float64(n))
+}

@@ -1,0 +1,127 @@
+package taker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardlease/shardlease/internal/batch"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+const (
+	problemRoster           = "cannot read the roster"
+	problemUnreadableWorker = "unreadable roster row; its leases are left alone"
+	problemEnding           = "cannot end a dead worker"
+	problemClash            = "another live process has this worker id"
+)
+
+// The cost of everyone reading the roster grows with the square of the fleet,
+// so large fleets read it less often.
+const pollPerWorker = 10 * time.Millisecond
+
+// poll reads the roster and acts on it, until ctx ends or a drain is over.
+func (t *Taker) poll(ctx context.Context) {
+	for {
+		began := time.Now()
+		draining := t.draining()
+		err := t.readRoster(ctx, refresher.Eventual)
+		if err == nil {
+			t.endExpired(ctx)
+			t.settleIn(ctx)
+			t.give(ctx)
+			t.seekBell.Ring()
+		}
+		v := t.view()
+		if draining && t.drained(v) {
+			return
+		}
+		if !t.pollBell.Wait(ctx, time.Until(t.nextPoll(v, began))) {
+			return
+		}
+	}
+}
+
+func (t *Taker) nextPoll(v view, began time.Time) time.Time {
+	every := max(t.beat(), time.Duration(len(v.members))*pollPerWorker)
+	if v.self().Standing == Leaving || t.gifts.moreComing() {
+		every /= 20
+	}
+	next := began.Add(every)
+	for key, m := range v.members {
+		if expiry := m.expiry(); key != t.key && !m.ended() && expiry.After(began) && expiry.Before(next) {
+			next = expiry
+		}
+	}
+	return next
+}
+
+func (t *Taker) readRoster(ctx context.Context, freshness refresher.Freshness) error {
+	callCtx, cancel := context.WithTimeout(ctx, t.cfg.CallTimeout())
+	defer cancel()
+	began := time.Now()
+	listing, err := t.renewer.Roster().List(callCtx, freshness)
+	t.report(ctx, problemRoster, err)
+	if err == nil {
+		t.roster.merge(listing, began, freshness)
+		t.board.Replace(problemUnreadableWorker, listing.Unreadable)
+	}
+	return err
+}
+
+// endExpired ends the workers whose counters have stood still for their duration.
+func (t *Taker) endExpired(ctx context.Context) {
+	members, _ := t.roster.snapshot()
+	var expired []member
+	for _, m := range members {
+		if !m.ended() && !m.unreadable && !time.Now().Before(m.expiry()) {
+			expired = append(expired, m)
+		}
+	}
+	if len(expired) > 0 && !t.renewer.Steady() {
+		return
+	}
+	t.report(ctx, problemEnding, batch.Each(expired, func(m member) error { return t.end(ctx, m) }))
+}
+
+func (t *Taker) end(ctx context.Context, m member) error {
+	handle := t.renewer.Roster().Handle(m.row)
+	err := handle.Evict(ctx)
+	conflict, isConflict := errors.AsType[*refresher.ConflictError](err)
+	switch {
+	case err == nil:
+		t.roster.learn(m.row.Key, new(handle.Lease()))
+		t.cfg.Logger.Warn("ended a worker that stopped renewing", zap.String("dead", m.row.Key), zap.Int("leases", m.row.Worker.Held))
+	case isConflict:
+		t.roster.learn(m.row.Key, &conflict.Stored)
+	case errors.Is(err, refresher.ErrNotFound):
+		t.roster.learn(m.row.Key, nil)
+	default:
+		return err
+	}
+	return nil
+}
+
+// settleIn makes a joiner active once no namesake is in doubt, and keeps the
+// status in step with the worker's ability to take.
+func (t *Taker) settleIn(ctx context.Context) {
+	v := t.view()
+	me := v.members[t.key]
+	inDoubt := slices.ContainsFunc(v.elders(me), func(m member) bool { return !m.renewing() })
+	full := t.trouble.resting()
+	t.renewer.Publish(func(w *refresher.Worker) {
+		if w.State == refresher.Joining && !inDoubt {
+			w.State = refresher.Active
+		}
+		w.Full = full
+	})
+	var clash error
+	if me.row.Worker.State != refresher.Draining && slices.ContainsFunc(v.namesakes(me), member.renewing) {
+		clash = fmt.Errorf("two processes call themselves %q; they work as separate workers, but give each its own id", t.cfg.WorkerID)
+	}
+	t.report(ctx, problemClash, clash)
+}

@@ -1,0 +1,83 @@
+package taker
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// A Spec describes a lease that should exist.
+type Spec struct {
+	Key string
+	// Parents are the keys whose leases must finish before this one runs.
+	Parents []string
+	// Start is the checkpoint that a new lease begins with.
+	Start refresher.Checkpoint
+}
+
+// Discover returns every lease that should exist now. An unfinished lease that
+// it leaves out is retired, so it must fail rather than return a part.
+type Discover func(context.Context) ([]Spec, error)
+
+// Check returns a [refresher.ErrInvalid] unless a worker with the prefix can use the spec.
+func (s Spec) Check(prefix string) error {
+	if err := s.lease().Check(); err != nil {
+		return err
+	}
+	if !strings.HasPrefix(s.Key, prefix) {
+		return fmt.Errorf("%w lease key %q: it does not begin with the key prefix %q", refresher.ErrInvalid, s.Key, prefix)
+	}
+	return nil
+}
+
+func (s Spec) lease() refresher.Lease {
+	return refresher.Lease{Key: s.Key, Parents: s.Parents, Progress: refresher.Progress{Checkpoint: s.Start}}
+}
+
+var errAncestry = fmt.Errorf("%w parents: an ancestor was refused, or is its own descendant", refresher.ErrInvalid)
+
+// byGeneration orders specs so that parents come first, because a child whose
+// parent has no row is free to run.
+func byGeneration(specs []Spec, prefix string) (generations [][]Spec, refused map[string]error) {
+	refused = map[string]error{}
+	byKey := make(map[string]Spec, len(specs))
+	for _, spec := range specs {
+		byKey[spec.Key] = spec
+	}
+	children, unplaced := map[string][]string{}, map[string]int{}
+	var ready []Spec
+	for key, spec := range byKey {
+		if err := spec.Check(prefix); err != nil {
+			refused[key] = err
+			continue
+		}
+		for _, parent := range spec.Parents {
+			if _, listed := byKey[parent]; listed {
+				children[parent] = append(children[parent], key)
+				unplaced[key]++
+			}
+		}
+		if unplaced[key] == 0 {
+			ready = append(ready, spec)
+		}
+	}
+	for len(ready) > 0 {
+		generation := ready
+		generations, ready = append(generations, generation), nil
+		for _, spec := range generation {
+			for _, child := range children[spec.Key] {
+				if unplaced[child]--; unplaced[child] == 0 {
+					ready = append(ready, byKey[child])
+				}
+			}
+		}
+	}
+	for key, parents := range unplaced {
+		if parents > 0 {
+			refused[key] = errAncestry
+		}
+	}
+	return generations, refused
+}

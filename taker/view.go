@@ -1,0 +1,111 @@
+package taker
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// A view is the group as this worker sees it at one moment.
+type view struct {
+	members map[string]member // every roster row, this worker's included
+	workers []Worker          // the live ones with this worker's prefix, by key
+	me      int
+	leader  string
+	total   int
+	news    int64
+}
+
+func (t *Taker) view() view {
+	members, news := t.roster.snapshot()
+	status := t.renewer.Status()
+	members[t.key] = member{row: refresher.Lease{Key: t.key, Owner: t.key, Worker: status}, id: t.cfg.WorkerID}
+	v := view{members: members, news: news + status.Mark}
+	for key, m := range members {
+		if !m.ended() && !m.unreadable && m.row.Worker.Prefix == status.Prefix {
+			v.workers = append(v.workers, Worker{Key: key, Standing: v.standing(m), Held: m.row.Worker.Held, Wants: m.row.Worker.Wants})
+			v.total += m.row.Worker.Held
+		}
+	}
+	v.me = sortWorkers(v.workers, t.key)
+	// A full worker may be one that cannot list, so it leads only if all are full.
+	for _, standing := range []Standing{Full, Open} {
+		if i := slices.IndexFunc(v.workers, func(w Worker) bool { return w.Standing == standing }); i >= 0 {
+			v.leader = v.workers[i].Key
+		}
+	}
+	// Until a new leader has counted, the last total stands.
+	if lead := v.lead(); lead.Leads {
+		t.lastTotal.Store(int64(lead.Total))
+	}
+	if total := t.lastTotal.Load(); total >= 0 {
+		v.total = int(total)
+	}
+	return v
+}
+
+// sortWorkers returns the place of the worker with the key.
+func sortWorkers(workers []Worker, key string) int {
+	slices.SortFunc(workers, func(a, b Worker) int { return strings.Compare(a.Key, b.Key) })
+	return slices.IndexFunc(workers, func(w Worker) bool { return w.Key == key })
+}
+
+func (v view) standing(m member) Standing {
+	switch w := m.row.Worker; {
+	case m.late(), w.State == refresher.Joining && len(v.elders(m)) > 0:
+		return Silent
+	case w.State == refresher.Draining:
+		return Leaving
+	case w.Full || w.State != refresher.Active && w.State != refresher.Joining:
+		return Full
+	}
+	return Open
+}
+
+// namesakes returns the other workers with m's id that mean to stay.
+func (v view) namesakes(m member) []member {
+	var namesakes []member
+	for _, other := range v.members {
+		if other.id == m.id && other.row.Key != m.row.Key && !other.ended() &&
+			other.row.Worker.Prefix == m.row.Worker.Prefix && other.row.Worker.State != refresher.Draining {
+			namesakes = append(namesakes, other)
+		}
+	}
+	return namesakes
+}
+
+// elders returns the namesakes whose share a joiner would inherit if they are dead.
+func (v view) elders(m member) []member {
+	return slices.DeleteFunc(v.namesakes(m), func(other member) bool {
+		return other.row.Worker.State == refresher.Joining && (other.late() || other.row.Key > m.row.Key)
+	})
+}
+
+// lead returns what the leader has published.
+func (v view) lead() refresher.Worker { return v.members[v.leader].row.Worker }
+
+func (v view) self() Worker { return v.workers[v.me] }
+
+func (v view) leads() bool { return v.leader == v.self().Key }
+
+func (v view) needy() bool { return v.self().Held < Shares(v.workers, v.total)[v.me] }
+
+// sameShape reports whether a plan made from other would still be the plan,
+// apart from the moves made since.
+func (v view) sameShape(other view) bool {
+	return v.news == other.news && v.total == other.total &&
+		slices.EqualFunc(v.workers, other.workers, func(a, b Worker) bool { return a.Key == b.Key && a.Standing == b.Standing })
+}
+
+// vacant reports whether a lease is free, or its owner has ended.
+func (v view) vacant(lease refresher.Lease) bool {
+	owner, known := v.members[lease.Owner]
+	return lease.Owner == "" || known && owner.ended()
+}
+
+// stranger reports whether a lease's owner is missing from the roster.
+func (v view) stranger(lease refresher.Lease) bool {
+	_, known := v.members[lease.Owner]
+	return lease.Owner != "" && !known
+}
