@@ -74,7 +74,7 @@ func (s shardRun) deliver(ctx context.Context, records []Record) error {
 
 // retry reports whether step succeeded before the shard was asked for or lost.
 func (s shardRun) retry(wanted context.Context, problem string, step func() error) bool {
-	backoff := pace.Backoff{Min: 200 * time.Millisecond, Max: 10 * time.Second}
+	backoff := pace.Backoff{Min: 200 * time.Millisecond, Max: 5 * time.Second}
 	for wanted.Err() == nil && s.lease.Err() == nil {
 		err := step()
 		if err == nil || wanted.Err() == nil {

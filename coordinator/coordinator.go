@@ -83,7 +83,7 @@ func (c *Coordinator) serve(ctx context.Context) {
 	})
 	t.Run(incarnation)
 	if incarnation.Err() == nil {
-		c.host.stopAll()
+		c.host.stopAll() // while the worker lease is still being renewed
 	}
 	stopRenewing()
 	wg.Wait()
@@ -110,7 +110,8 @@ func (c *Coordinator) rejoin(ctx context.Context) error {
 }
 
 func (c *Coordinator) leave(ctx context.Context) error {
-	stuck := c.host.stopAll()
+	c.host.stopAll()
+	stuck := c.host.stuckError()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*c.renewer.Config().CallTimeout())
 	defer cancel()
 	if err := c.renewer.Leave(ctx); err != nil {

@@ -67,14 +67,18 @@ func (h *host) Stuck(key string) bool {
 	return h.stuck[key]
 }
 
-// stopAll hands over every lease, and names the handlers that would not stop.
-func (h *host) stopAll() error {
+// stopAll hands over every lease.
+func (h *host) stopAll() {
 	h.mu.Lock()
 	for _, r := range h.runs {
 		r.lease.ask("stopping", false)
 	}
 	h.mu.Unlock()
 	h.supervisors.Wait()
+}
+
+// stuckError names the handlers that would not stop.
+func (h *host) stuckError() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.stuck) > 0 {

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// A listing of many pages takes longer than any other call.
-const listTimeout = time.Minute
+// A listing of the leases can have many pages, so takes longer than any other call.
+const leaseListTimeout = time.Minute
 
 // A Refresher reads and writes the rows of one space.
 type Refresher struct {
@@ -18,8 +18,7 @@ type Refresher struct {
 	timeout time.Duration
 }
 
-// New returns a Refresher on an opened store. It gives up on any one read or
-// write of a row after timeout.
+// New returns a Refresher on an opened store. It gives up on a call after timeout.
 func New(store Store, space Space, timeout time.Duration) *Refresher {
 	return &Refresher{store: store, space: space, timeout: timeout}
 }
@@ -36,7 +35,11 @@ func (r *Refresher) Get(ctx context.Context, key string) (Lease, error) {
 
 // List returns the leases, sorted by key.
 func (r *Refresher) List(ctx context.Context, freshness Freshness) (Listing, error) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	timeout := r.timeout
+	if r.space.Kind == Leases {
+		timeout = leaseListTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	listing, err := r.store.List(ctx, r.space, freshness)
 	slices.SortFunc(listing.Leases, func(a, b Lease) int { return strings.Compare(a.Key, b.Key) })

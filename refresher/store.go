@@ -10,7 +10,7 @@ import "context"
 // may land later.
 type Store interface {
 	// Open checks and prepares the store. It comes before any other call, and
-	// may be repeated.
+	// may be repeated. It alone is given no deadline, and must set its own.
 	Open(ctx context.Context) (Traits, error)
 	// Get returns the latest version of a row, or [ErrNotFound].
 	Get(ctx context.Context, space Space, key string) (Lease, error)

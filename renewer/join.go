@@ -55,9 +55,12 @@ func (r *Renewer) Join(ctx context.Context) error {
 	if r.incarnation().term.Err() == nil {
 		return nil
 	}
-	traits, err := r.cfg.Store.Open(ctx)
-	if err != nil {
-		return err
+	if !r.joinedBefore {
+		traits, err := r.cfg.Store.Open(ctx)
+		if err != nil {
+			return err
+		}
+		r.perLease = r.cfg.Renewal == PerLease || r.cfg.Renewal == Auto && traits.KCL
 	}
 	predecessors, err := r.predecessors(ctx)
 	if err != nil {
@@ -67,7 +70,6 @@ func (r *Renewer) Join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	in.perLease = r.cfg.Renewal == PerLease || r.cfg.Renewal == Auto && traits.KCL
 	// The heir is in the roster by now, so that others leave these workers' leases to it.
 	err = batch.Each(predecessors, func(row refresher.Lease) error { return r.end(ctx, r.roster.Handle(row)) })
 	if err != nil {
@@ -123,7 +125,7 @@ func (r *Renewer) enter(ctx context.Context) (*incarnation, error) {
 		return nil, err
 	}
 	return &incarnation{
-		key: r.identity.Key(), row: row, status: status,
+		key: r.identity.Key(), row: row, status: status, perLease: r.perLease,
 		term: term.New(context.WithoutCancel(ctx), r.cfg.deadline(row.Sent()), errWorkerExpired),
 		held: map[string]*holding{}, pending: map[string]*holding{},
 	}, nil

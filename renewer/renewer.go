@@ -34,9 +34,10 @@ type Renewer struct {
 	changed        pace.Bell // for the taker
 	unpublished    pace.Bell // for the heartbeat
 
-	joining      sync.Mutex // one Join at a time; guards the next two
+	joining      sync.Mutex // one Join at a time; guards the next three
 	identity     refresher.Identity
 	joinedBefore bool
+	perLease     bool
 
 	mu      sync.Mutex // guards current and what is in it; never held across a call
 	current *incarnation

@@ -50,8 +50,11 @@ func (r *Renewer) track(handle *refresher.Handle) (*holding, error) {
 	if err := in.term.Err(); err != nil {
 		return nil, err
 	}
-	if in.held[key] != nil || in.pending[key] != nil {
-		return nil, fmt.Errorf("%w: this worker is already holding, taking or releasing %q", refresher.ErrConflict, key)
+	if in.held[key] != nil {
+		return nil, fmt.Errorf("%w: this worker already holds %q", refresher.ErrConflict, key)
+	}
+	if in.pending[key] != nil {
+		return nil, fmt.Errorf("%w: an earlier write to %q is not settled yet", refresher.ErrUnavailable, key)
 	}
 	in.pending[key] = &holding{key: key, in: in, handle: handle, taking: true}
 	return in.pending[key], nil

@@ -61,10 +61,8 @@ func (t *Taker) nextPoll(v view, began time.Time) time.Time {
 }
 
 func (t *Taker) readRoster(ctx context.Context, freshness refresher.Freshness) error {
-	callCtx, cancel := context.WithTimeout(ctx, t.cfg.CallTimeout())
-	defer cancel()
 	began := time.Now()
-	listing, err := t.renewer.Roster().List(callCtx, freshness)
+	listing, err := t.renewer.Roster().List(ctx, freshness)
 	t.report(ctx, problemRoster, err)
 	if err == nil {
 		t.roster.merge(listing, began, freshness)

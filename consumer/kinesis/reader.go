@@ -21,6 +21,9 @@ const (
 	idleAfter  = 10 // empty replies in a row
 
 	maxRecords = 10_000 // in one reply
+
+	// GetShardIterator is a small call, and a shard is paused until it is answered.
+	seekTimeout = 3 * time.Second
 )
 
 // NewReader implements [consumer.Source].
@@ -95,6 +98,8 @@ func (r *reader) seek(ctx context.Context) error {
 	default:
 		in.ShardIteratorType, in.StartingSequenceNumber = types.ShardIteratorTypeAfterSequenceNumber, &r.from.Position
 	}
+	ctx, cancel := context.WithTimeout(ctx, seekTimeout)
+	defer cancel()
 	out, err := call(ctx, r.source, r.source.client.GetShardIterator, in)
 	if err == nil {
 		r.iterator = out.ShardIterator

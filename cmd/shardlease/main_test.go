@@ -1,0 +1,85 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/coordinator"
+	"github.com/shardlease/shardlease/internal/check"
+)
+
+func TestDemoLosesNothingAndRepeatsOnlyAfterTheCrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out bytes.Buffer
+		root, start := newRoot(), time.Now()
+		root.SetArgs([]string{"demo"})
+		root.SetOut(&out)
+		check.OK(t, root.ExecuteContext(t.Context()))
+		check.Contains(t, out.String(), "(0 in the joins and the drain", "records lost      0\n", "longest pause")
+		counts := regexp.MustCompile(`records (?:written|handled) +([1-9]\d+)`).FindAllStringSubmatch(out.String(), -1)
+		check.Equal(t, "handled", counts[1][1], counts[0][1])
+		check.Equal(t, "length", time.Since(start).Round(2*time.Second), 20*time.Second)
+	})
+}
+
+func TestLines(t *testing.T) {
+	at := time.Date(2027, 1, 2, 4, 4, 5, 6e6, time.FixedZone("", 3600))
+	for data, want := range map[string]string{
+		"":                   `"data":""`,
+		"<é> \"q\"\n":        `"data":"<é> \"q\"\n"`,
+		"\x1b[2J\x7f\u009b£": `"data":"\u001b[2J\u007f\u009b£"`,
+		"\xff\x00":           `"data_base64":"/wA="`,
+	} {
+		var out bytes.Buffer
+		batch := consumer.Batch{Stream: "s", Shard: "x", Records: []consumer.Record{{Position: "1", Key: "k", Time: at, Data: []byte(data)}}}
+		check.OK(t, (&lineWriter{w: &out}).write(t.Context(), batch))
+		check.Equal(t, "line", out.String(), `{"stream":"s","shard":"x","position":"1","key":"k","time":"2027-01-02T03:04:05.006Z",`+want+"}\n")
+	}
+}
+
+type failsOnce struct{ writes int }
+
+var errFull = errors.New("disk full")
+
+func (f *failsOnce) Write(p []byte) (int, error) {
+	if f.writes++; f.writes == 1 {
+		return len(p) / 2, errFull
+	}
+	return len(p), nil
+}
+
+func TestNothingIsWrittenAfterAFailedWriteOrALostShard(t *testing.T) {
+	batch := consumer.Batch{Records: make([]consumer.Record, 1)}
+	ctx, stop := context.WithCancel(t.Context())
+	out := &failsOnce{}
+	w := &lineWriter{w: out, failed: stop}
+	check.Is(t, w.write(t.Context(), batch), errFull)
+	check.Is(t, w.write(t.Context(), batch), errFull)
+	check.Is(t, (&lineWriter{w: out}).write(ctx, batch), context.Canceled)
+	check.Equal(t, "writes", out.writes, 1)
+}
+
+func TestStatusKeepsControlCharactersFromTheTerminal(t *testing.T) {
+	status := coordinator.Status{
+		Workers: []coordinator.WorkerStatus{{ID: "a\x1b[2J", State: "active", Leases: 1}},
+		Leases:  []coordinator.LeaseStatus{{Key: "k\t\u009b", Owner: "a\x1b[2J", State: "held"}, {Key: "é", State: "waiting", Detail: "for k"}},
+	}
+	var text, asJSON strings.Builder
+	check.OK(t, printStatus(&text, "g", status))
+	check.Equal(t, "text", text.String(), `WORKER      STATE   LEASES
+"a\x1b[2J"  active  1
+
+LEASE        OWNER       STATE    CHECKPOINT
+"k\t\u009b"  "a\x1b[2J"  held     -
+é            -           waiting  -  (for k)
+`)
+	check.OK(t, printStatusJSON(&asJSON, status))
+	check.Contains(t, asJSON.String(), `{"key":"k\t\u009b","owner":"a\u001b[2J","state":"held","checkpoint":""`)
+}

@@ -1,0 +1,154 @@
+//go:build unix
+
+package integration
+
+import (
+	"bytes"
+	"io"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testserver"
+)
+
+func TestWrongSettingsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
+	c := newCluster(t, 1)
+	long := strings.Repeat("x", 300)
+	for words, flags := range map[string][]string{
+		"--group: it is empty":         {"--group", ""},
+		"--worker: it is empty":        {"--worker", ""},
+		"invalid group":                {"--group", long},
+		"invalid worker id":            {"--worker", long},
+		"lease duration 50ms":          {"--lease-duration", "50ms"},
+		"--lease-duration 0s":          {"--lease-duration", "0s"},
+		"--checkpoint-every -1s":       {"--checkpoint-every", "-1s"},
+		`--from "yesterday"`:           {"--from", "yesterday"},
+		"in the future":                {"--from", "2999-01-01T00:00:00Z"},
+		`"missing": it does not exist`: {"--stream", "missing"},
+		"invalid stream name":          {"--stream", "a b"},
+		"invalid table name":           {"--table", "a b"},
+		"table missing or wrong":       {"--no-create-table"},
+		`key schema "id (HASH, S)"`:    {"--table", testserver.CreateTable(t, c.dynamo, "id")},
+	} {
+		stdout, stderr, code := c.run(append([]string{"consume", "kinesis", "--stream", c.stream, "--table", c.table}, flags...)...)
+		check.Contains(t, stderr, words)
+		check.Equal(t, "output", stdout, "")
+		check.Equal(t, "exit code", code, 1)
+	}
+	_, stderr, code := c.run("status", "--table", c.table)
+	check.Contains(t, stderr, "table missing or wrong", c.table)
+	check.Equal(t, "exit code", code, 1)
+	_, err := c.dynamo.DescribeTable(t.Context(), &dynamodb.DescribeTableInput{TableName: &c.table})
+	check.Equal(t, "no table was created", err != nil, true)
+}
+
+func TestL21L22GroupsWithOddNamesShareATableMadeBeforehand(t *testing.T) {
+	c := newCluster(t, 1)
+	c.table = testserver.CreateTable(t, c.dynamo, "leaseSpace", "leaseKey")
+	check.OK(t, c.put([]byte("too early")))
+	time.Sleep(time.Second)
+	from := time.Now()
+	check.OK(t, c.put([]byte("héllo\n")))
+	check.OK(t, c.put([]byte{0xff, 0}))
+	const id = "wörker #1/~\x1b"
+	all := c.start(id, "--group", "a#0#b", "--no-create-table")
+	some := c.start(id, "--group", "a", "--no-create-table", "--from", from.Truncate(time.Second).Format(time.RFC3339))
+	c.await("five lines", func() bool { return len(c.printed()) == 5 })
+
+	for p, want := range map[*process][]string{all: {"too early", "héllo\n", "\xff\x00"}, some: {"héllo\n", "\xff\x00"}} {
+		var got []string
+		for _, d := range slices.DeleteFunc(c.printed(), func(d delivery) bool { return d.by != p }) {
+			check.Equal(t, "stream, shard and key", d.Stream+" "+d.Shard+" "+d.Key, c.stream+" shardId-000000000000 0")
+			check.Equal(t, "a known position and a time", c.written[d.record] && !d.Time.IsZero(), true)
+			got = append(got, d.Data+string(d.Binary))
+		}
+		check.Equal(t, "data", got, want)
+		check.Equal(t, "raw escapes in the log", strings.Contains(p.log(), "\x1b"), false)
+	}
+	some.drain()
+	check.Equal(t, "owner", c.statusCommand("--group", "a#0#b").Leases[0].Owner, id)
+	check.Equal(t, "owner", c.statusCommand("--group", "a").Leases[0].Owner, "")
+	stdout, _, _ := c.run("status", "--table", c.table, "--json")
+	check.Equal(t, "an unused group", stdout, `{"workers":[],"leases":[]}`+"\n")
+}
+
+func TestLatestSkipsOnlyWhatCameBeforeTheFirstStart(t *testing.T) {
+	c := newCluster(t, 1)
+	check.OK(t, c.put([]byte("before")))
+	clear(c.written)
+	time.Sleep(2 * time.Second) // the start is rounded down, from a date that is too
+	first := c.start("a", "--from", "latest")
+	c.awaitCounts(1)
+	first.drain()
+	check.OK(t, c.put([]byte("between")))
+	time.Sleep(2 * time.Second)
+	c.start("b", "--from", "latest")
+	c.awaitCaughtUp()
+	check.Equal(t, "lines", len(c.printed()), 1)
+}
+
+func TestSplitShardIsReadParentFirst(t *testing.T) {
+	c := newCluster(t, 1)
+	c.start("a")
+	stopProducing := c.produce()
+	c.await("a line", func() bool { return len(c.printed()) > 0 })
+	_, err := c.kinesis.SplitShard(t.Context(), &kinesis.SplitShardInput{
+		StreamName: &c.stream, ShardToSplit: aws.String("shardId-000000000000"), NewStartingHashKey: aws.String("1000"),
+	})
+	check.OK(t, err)
+	c.awaitCounts(2)
+	time.Sleep(time.Second)
+	stopProducing()
+	check.Equal(t, "repeats", c.awaitCaughtUp(), 0)
+	var shards []string
+	for _, d := range c.printed() {
+		shards = append(shards, d.Shard)
+	}
+	check.Equal(t, "order", slices.Compact(shards), []string{"shardId-000000000000", "shardId-000000000002"})
+	check.Equal(t, "the parent", c.statusCommand().Leases[0].State, "finished")
+}
+
+func TestRecordsThatWereNotWrittenOutAreNotCheckpointed(t *testing.T) {
+	c := newCluster(t, 1)
+	check.OK(t, c.put(bytes.Repeat([]byte("x"), 500_000))) // more than a pipe holds
+
+	closed := c.startReading(func(_ *process, stdout io.ReadCloser) { _ = stdout.Close() }, "closed pipe")
+	check.Equal(t, "exit code", closed.exitCode(), 1)
+	check.Contains(t, closed.log(), "broken pipe", "left the group")
+
+	writing := make(chan struct{})
+	blocked := c.startReading(func(_ *process, stdout io.ReadCloser) {
+		_, _ = stdout.Read(make([]byte, 1))
+		close(writing)
+	}, "blocked pipe", "--checkpoint-every", "10ms")
+	<-writing
+	blocked.signal(syscall.SIGTERM)
+	blocked.awaitLog("draining")
+	blocked.signal(syscall.SIGTERM)
+	check.Equal(t, "exit code", blocked.exitCode(), 1)
+	check.Contains(t, blocked.log(), "second signal")
+
+	check.Equal(t, "checkpoint", c.statusCommand().Leases[0].Checkpoint, "TRIM_HORIZON")
+	c.start("blocked pipe", "--exclusive")
+	c.awaitCaughtUp()
+}
+
+func TestL10DeletedTableIsLoggedAndStaysDeleted(t *testing.T) {
+	c := newCluster(t, 1)
+	w := c.start("a", "--lease-duration", "3s")
+	c.awaitCounts(1)
+	testserver.DeleteTable(t, c.dynamo, c.table)
+	w.awaitLog("not in the group")
+	check.Contains(t, w.log(), "ERROR", "table missing or wrong")
+	time.Sleep(time.Second)
+	_, err := c.dynamo.DescribeTable(t.Context(), &dynamodb.DescribeTableInput{TableName: &c.table})
+	check.Equal(t, "the table is still gone", err != nil, true)
+}
