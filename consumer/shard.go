@@ -53,6 +53,7 @@ func (c *Consumer) runShard(ctx context.Context, lease *coordinator.Lease) error
 			if !s.retry(wanted, "handler failed; retrying the batch", func() error { return s.deliver(ctx, page.Records) }) {
 				return nil
 			}
+			lease.AddLoad(size(page.Records))
 			err := lease.Stage(func(p *coordinator.Progress) {
 				p.Checkpoint = refresher.Checkpoint{Position: last.Position, Time: last.Time}
 			})
@@ -64,6 +65,13 @@ func (c *Consumer) runShard(ctx context.Context, lease *coordinator.Lease) error
 			return coordinator.ErrFinished
 		}
 	}
+}
+
+func size(records []Record) (bytes int64) {
+	for _, record := range records {
+		bytes += int64(len(record.Key) + len(record.Data))
+	}
+	return bytes
 }
 
 // deliver copies the slice, so that a handler that filters it in place and then fails loses nothing.

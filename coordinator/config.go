@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,18 @@ type Options struct {
 	// HandoffTimeout is how long a handler has to return once it is told to
 	// stop. The default is 30 s, or three lease durations if that is longer.
 	HandoffTimeout time.Duration
+	// MaxLeases is the most leases this worker holds. Leases beyond the whole
+	// fleet's capacity stay free, and Health names them. The default is no limit.
+	MaxLeases int
+	// Weight is this worker's size relative to the others, such as its number of
+	// cores, from 1 to 1,000. Shares are in proportion. The default is 1.
+	Weight int
+	// BalanceByLoad makes workers exchange leases to even out the load that
+	// handlers report with [Lease.AddLoad]. The counts stay as they are.
+	BalanceByLoad bool
+	// LoadFloor is the least load a second that is worth an exchange. The default
+	// is 10,000, which suits bytes.
+	LoadFloor int64
 	// Renewal chooses between renewing once for the worker and renewing every
 	// lease as well. The default does the latter only on a KCL table.
 	Renewal renewer.Mode
@@ -87,12 +100,24 @@ var (
 	ErrSuperseded = renewer.ErrSuperseded
 )
 
+const defaultLoadFloor = 10_000
+
+func (o Options) capacity() refresher.Capacity {
+	capacity := refresher.Capacity{Max: o.MaxLeases, Weight: o.Weight}
+	if o.BalanceByLoad {
+		capacity.LoadFloor = cmp.Or(o.LoadFloor, defaultLoadFloor)
+	}
+	return capacity
+}
+
 func (c Config) check() error {
 	switch {
 	case c.Handler == nil:
 		return fmt.Errorf("%w handler: none given", refresher.ErrInvalid)
 	case (len(c.Keys) == 0) == (c.Discover == nil):
 		return fmt.Errorf("%w keys: give either Keys or Discover", refresher.ErrInvalid)
+	case c.LoadFloor != 0 && !c.BalanceByLoad:
+		return fmt.Errorf("%w load floor: it has no effect without BalanceByLoad", refresher.ErrInvalid)
 	case c.HandoffTimeout < 0:
 		return fmt.Errorf("%w handoff timeout %v: it is negative", refresher.ErrInvalid, c.HandoffTimeout)
 	}

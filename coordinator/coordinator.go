@@ -31,7 +31,7 @@ type Coordinator struct {
 func New(cfg Config) (*Coordinator, error) {
 	r, err := renewer.New(renewer.Config{
 		Store: cfg.Store, Group: cfg.Group, WorkerID: cfg.WorkerID, Exclusive: cfg.Exclusive, KeyPrefix: cfg.KeyPrefix,
-		LeaseDuration: cfg.LeaseDuration, Renewal: cfg.Renewal, Logger: cfg.Logger, Metrics: cfg.Metrics,
+		LeaseDuration: cfg.LeaseDuration, Renewal: cfg.Renewal, Capacity: cfg.capacity(), Logger: cfg.Logger, Metrics: cfg.Metrics,
 	})
 	if err := errors.Join(err, cfg.check()); err != nil {
 		return nil, err
@@ -73,6 +73,9 @@ func (c *Coordinator) serve(ctx context.Context) {
 	t := taker.New(c.renewer, c.host, c.discover)
 	var wg sync.WaitGroup
 	wg.Go(func() { c.renewer.Run(renewing) })
+	if c.renewer.Config().Capacity.LoadFloor > 0 {
+		wg.Go(func() { c.host.storeLoads(renewing) })
+	}
 	wg.Go(func() {
 		select {
 		case <-ctx.Done():

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/renewer"
@@ -15,6 +16,7 @@ type Lease struct {
 	renewer *renewer.Renewer
 	held    renewer.Held
 
+	load     loadMeter
 	asked    chan struct{}
 	listens  atomic.Bool   // the handler has called Asked
 	updating chan struct{} // full during an Update, so that an older one cannot be written last
@@ -32,8 +34,9 @@ type Lease struct {
 
 func newLease(r *renewer.Renewer, held renewer.Held) *Lease {
 	return &Lease{
-		renewer: r, held: held, progress: held.Progress, problems: map[string]bool{},
-		asked: make(chan struct{}), updating: make(chan struct{}, 1), released: make(chan struct{}),
+		renewer: r, held: held, progress: held.Progress, load: loadMeter{since: time.Now(), average: float64(held.Load), stored: held.Load},
+		problems: map[string]bool{},
+		asked:    make(chan struct{}), updating: make(chan struct{}, 1), released: make(chan struct{}),
 	}
 }
 
@@ -57,6 +60,10 @@ func (l *Lease) Asked() <-chan struct{} {
 // [ErrHandedOver]. It reads the clock, so after the process was frozen it knows
 // before the context does. Call it before each step that must not be done twice.
 func (l *Lease) Err() error { return l.held.Err() }
+
+// AddLoad reports work done, in any unit that all the leases share, such as
+// bytes. It matters only with [Options.BalanceByLoad].
+func (l *Lease) AddLoad(amount int64) { l.load.added.Add(max(amount, 0)) }
 
 // Progress returns a copy of the checkpoint and the application fields: as the
 // previous holder left them, with this holder's changes.

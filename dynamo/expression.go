@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -17,7 +18,7 @@ import (
 // goes through one, and none is left unused, which DynamoDB would refuse.
 type expression struct {
 	names  map[string]string
-	values item
+	values layout.Item
 }
 
 func (e *expression) name(attribute string) string {
@@ -30,7 +31,7 @@ func (e *expression) name(attribute string) string {
 
 func (e *expression) equal(attribute string, value types.AttributeValue) string {
 	if e.values == nil {
-		e.values = item{}
+		e.values = layout.Item{}
 	}
 	placeholder := ":v" + strconv.Itoa(len(e.values))
 	e.values[placeholder] = value
@@ -38,27 +39,27 @@ func (e *expression) equal(attribute string, value types.AttributeValue) string 
 }
 
 func (e *expression) absent() *string {
-	return aws.String("attribute_not_exists(" + e.name(attrKey) + ")")
+	return aws.String("attribute_not_exists(" + e.name(layout.AttrKey) + ")")
 }
 
 // impossible is a condition that no row meets.
 func (e *expression) impossible() *string {
-	return aws.String(*e.absent() + " AND attribute_exists(" + e.name(attrCounter) + ")")
+	return aws.String(*e.absent() + " AND attribute_exists(" + e.name(layout.AttrCounter) + ")")
 }
 
 // unchanged also fails on a missing row, so an update never creates half of one.
 func (e *expression) unchanged(old refresher.Lease) *string {
-	counter := e.equal(attrCounter, &types.AttributeValueMemberN{Value: strconv.FormatInt(old.Counter, 10)})
+	counter := e.equal(layout.AttrCounter, &types.AttributeValueMemberN{Value: strconv.FormatInt(old.Counter, 10)})
 	if old.Owner == "" {
-		return aws.String(counter + " AND attribute_not_exists(" + e.name(attrOwner) + ")")
+		return aws.String(counter + " AND attribute_not_exists(" + e.name(layout.AttrOwner) + ")")
 	}
-	return aws.String(counter + " AND " + e.equal(attrOwner, text(old.Owner)))
+	return aws.String(counter + " AND " + e.equal(layout.AttrOwner, layout.Text(old.Owner)))
 }
 
-func (e *expression) update(before, after item) *string {
+func (e *expression) update(before, after layout.Item) *string {
 	var set, remove []string
 	for _, attribute := range slices.Sorted(maps.Keys(after)) {
-		if attribute == attrCounter || !reflect.DeepEqual(before[attribute], after[attribute]) {
+		if attribute == layout.AttrCounter || !reflect.DeepEqual(before[attribute], after[attribute]) {
 			set = append(set, e.equal(attribute, after[attribute]))
 		}
 	}

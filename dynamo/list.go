@@ -6,9 +6,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -18,7 +18,7 @@ func (s *Store) List(ctx context.Context, space refresher.Space, freshness refre
 	if err != nil {
 		return refresher.Listing{}, err
 	}
-	parts := make([][]item, max(at.partitions, 1))
+	parts := make([][]layout.Item, max(at.Partitions, 1))
 	group, ctx := errgroup.WithContext(ctx)
 	for n := range parts {
 		group.Go(func() error {
@@ -36,20 +36,20 @@ func (s *Store) List(ctx context.Context, space refresher.Space, freshness refre
 	if err := group.Wait(); err != nil {
 		return refresher.Listing{}, err
 	}
-	return decodeAll(slices.DeleteFunc(slices.Concat(parts...), at.foreign)), nil
+	return decodeAll(slices.DeleteFunc(slices.Concat(parts...), at.Foreign)), nil
 }
 
 type pageRequest struct {
 	partition  int
 	consistent bool
-	after      item
+	after      layout.Item
 	limit      *int32
 }
 
-func (s *Store) page(ctx context.Context, at location, r pageRequest) (items []item, last item, err error) {
-	if at.partitions == 0 {
-		out, err := call(ctx, s, "Scan", at.table, s.client.Scan, &dynamodb.ScanInput{
-			TableName: &at.table, ConsistentRead: &r.consistent, ExclusiveStartKey: r.after, Limit: r.limit,
+func (s *Store) page(ctx context.Context, at layout.Location, r pageRequest) (items []layout.Item, last layout.Item, err error) {
+	if at.IsKCL() {
+		out, err := call(ctx, s, "Scan", at.Table, s.client.Scan, &dynamodb.ScanInput{
+			TableName: &at.Table, ConsistentRead: &r.consistent, ExclusiveStartKey: r.after, Limit: r.limit,
 		})
 		if err != nil {
 			return nil, nil, err
@@ -57,9 +57,9 @@ func (s *Store) page(ctx context.Context, at location, r pageRequest) (items []i
 		return out.Items, out.LastEvaluatedKey, nil
 	}
 	var e expression
-	condition := e.equal(attrSpace, at.partition(r.partition))
-	out, err := call(ctx, s, "Query", at.table, s.client.Query, &dynamodb.QueryInput{
-		TableName: &at.table, ConsistentRead: &r.consistent, ExclusiveStartKey: r.after, Limit: r.limit,
+	condition := e.equal(layout.AttrSpace, layout.Text(at.PartitionKey(r.partition)))
+	out, err := call(ctx, s, "Query", at.Table, s.client.Query, &dynamodb.QueryInput{
+		TableName: &at.Table, ConsistentRead: &r.consistent, ExclusiveStartKey: r.after, Limit: r.limit,
 		KeyConditionExpression:   aws.String(condition),
 		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
 	})
@@ -69,10 +69,10 @@ func (s *Store) page(ctx context.Context, at location, r pageRequest) (items []i
 	return out.Items, out.LastEvaluatedKey, nil
 }
 
-func decodeAll(items []item) refresher.Listing {
+func decodeAll(items []layout.Item) refresher.Listing {
 	listing := refresher.Listing{Leases: make([]refresher.Lease, 0, len(items))}
 	for _, it := range items {
-		lease, err := decode(it)
+		lease, err := layout.Decode(it)
 		if err == nil {
 			listing.Leases = append(listing.Leases, lease)
 			continue
@@ -80,14 +80,7 @@ func decodeAll(items []item) refresher.Listing {
 		if listing.Unreadable == nil {
 			listing.Unreadable = map[string]error{}
 		}
-		listing.Unreadable[keyOf(it)] = err
+		listing.Unreadable[layout.KeyOf(it)] = err
 	}
 	return listing
-}
-
-func keyOf(it item) string {
-	if key, ok := it[attrKey].(*types.AttributeValueMemberS); ok {
-		return key.Value
-	}
-	return ""
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
 	"github.com/shardlease/shardlease/internal/batch"
+	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -22,18 +23,18 @@ var tableName = regexp.MustCompile(`^(arn:[^/]+:table/)?[a-zA-Z0-9_.-]{3,255}$`)
 // unfit one, and tries each action once, so that a missing permission is named
 // now and not in the middle of a failover.
 func (s *Store) Open(ctx context.Context) (refresher.Traits, error) {
-	l := s.layout.Load()
+	l := s.tables.Load()
 	if l == nil {
 		var err error
-		if l, err = s.findLayout(ctx); err != nil {
+		if l, err = s.findTables(ctx); err != nil {
 			return refresher.Traits{}, err
 		}
-		s.layout.Store(l)
+		s.tables.Store(l)
 	}
 	return refresher.Traits{KCL: l.kcl != ""}, nil
 }
 
-func (s *Store) findLayout(ctx context.Context) (*layout, error) {
+func (s *Store) findTables(ctx context.Context) (*tables, error) {
 	if s.client == nil {
 		return nil, fmt.Errorf("%w DynamoDB client: it is nil", refresher.ErrInvalid)
 	}
@@ -42,7 +43,7 @@ func (s *Store) findLayout(ctx context.Context) (*layout, error) {
 		return nil, err
 	}
 	if !kcl {
-		return &layout{native: s.cfg.Table}, nil
+		return &tables{native: s.cfg.Table}, nil
 	}
 	roster := cmp.Or(s.cfg.RosterTable, s.cfg.Table+"-shardlease")
 	if _, kcl, err = s.openTable(ctx, roster); err != nil {
@@ -51,7 +52,7 @@ func (s *Store) findLayout(ctx context.Context) (*layout, error) {
 	if kcl {
 		return nil, fmt.Errorf("%w: the roster table %q has KCL's key schema and needs the native one", refresher.ErrTable, roster)
 	}
-	return &layout{native: roster, kcl: s.cfg.Table, kclName: name}, nil
+	return &tables{native: roster, kcl: s.cfg.Table, kclName: name}, nil
 }
 
 // openTable returns the table's plain name, and whether it has KCL's layout.
@@ -66,9 +67,9 @@ func (s *Store) openTable(ctx context.Context, table string) (name string, kcl b
 	if kcl, err = s.checkTable(description); err != nil || s.cfg.ReadOnly {
 		return aws.ToString(description.TableName), kcl, err
 	}
-	at := location{table: table, space: refresher.Space{Kind: "probe"}, partitions: 1}
+	at := layout.Native(table, refresher.Space{Kind: "probe"})
 	if kcl {
-		at.partitions = 0
+		at = layout.KCL(table)
 	}
 	// A new table can be active and still unknown to the data plane.
 	backoff := pace.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
@@ -80,8 +81,8 @@ func (s *Store) openTable(ctx context.Context, table string) (name string, kcl b
 }
 
 // probe tries every action, the writes under a condition that cannot hold.
-func (s *Store) probe(ctx context.Context, at location) error {
-	key := at.key("probe")
+func (s *Store) probe(ctx context.Context, at layout.Location) error {
+	key := at.Key("probe")
 	var e expression
 	never := e.impossible()
 	return batch.Each([]func() error{
@@ -90,23 +91,23 @@ func (s *Store) probe(ctx context.Context, at location) error {
 			return err
 		},
 		func() error {
-			_, err := call(ctx, s, "GetItem", at.table, s.client.GetItem, &dynamodb.GetItemInput{TableName: &at.table, Key: key})
+			_, err := call(ctx, s, "GetItem", at.Table, s.client.GetItem, &dynamodb.GetItemInput{TableName: &at.Table, Key: key})
 			return err
 		},
 		func() error {
-			_, err := call(ctx, s, "PutItem", at.table, s.client.PutItem, &dynamodb.PutItemInput{
-				TableName: &at.table, Item: key, ConditionExpression: never, ExpressionAttributeNames: e.names})
+			_, err := call(ctx, s, "PutItem", at.Table, s.client.PutItem, &dynamodb.PutItemInput{
+				TableName: &at.Table, Item: key, ConditionExpression: never, ExpressionAttributeNames: e.names})
 			return err
 		},
 		func() error {
-			_, err := call(ctx, s, "UpdateItem", at.table, s.client.UpdateItem, &dynamodb.UpdateItemInput{
-				TableName: &at.table, Key: key, UpdateExpression: aws.String("REMOVE #" + attrCounter),
+			_, err := call(ctx, s, "UpdateItem", at.Table, s.client.UpdateItem, &dynamodb.UpdateItemInput{
+				TableName: &at.Table, Key: key, UpdateExpression: aws.String("REMOVE #" + layout.AttrCounter),
 				ConditionExpression: never, ExpressionAttributeNames: e.names})
 			return err
 		},
 		func() error {
-			_, err := call(ctx, s, "DeleteItem", at.table, s.client.DeleteItem, &dynamodb.DeleteItemInput{
-				TableName: &at.table, Key: key, ConditionExpression: never, ExpressionAttributeNames: e.names})
+			_, err := call(ctx, s, "DeleteItem", at.Table, s.client.DeleteItem, &dynamodb.DeleteItemInput{
+				TableName: &at.Table, Key: key, ConditionExpression: never, ExpressionAttributeNames: e.names})
 			return err
 		},
 	}, func(try func() error) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
+	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -36,7 +37,14 @@ type Config struct {
 type Store struct {
 	client *dynamodb.Client
 	cfg    Config
-	layout atomic.Pointer[layout] // set by Open
+	tables atomic.Pointer[tables] // set by Open
+}
+
+// tables names the tables of an opened store.
+type tables struct {
+	native  string
+	kcl     string // "" unless the leases are in a KCL table
+	kclName string // the same, but never an ARN
 }
 
 // New returns a store that does nothing until it is opened, which a coordinator
@@ -48,22 +56,35 @@ func New(client *dynamodb.Client, cfg Config) *Store {
 	return &Store{client: client, cfg: cfg}
 }
 
+func (s *Store) locate(space refresher.Space) (layout.Location, error) {
+	switch t := s.tables.Load(); {
+	case t == nil:
+		return layout.Location{}, fmt.Errorf("%w use of table %q: the store has not been opened", refresher.ErrInvalid, s.cfg.Table)
+	case t.kcl == "":
+		return layout.Native(t.native, space), nil
+	case space.Kind == refresher.Leases:
+		return layout.KCL(t.kcl), nil
+	default:
+		return layout.BesideKCL(t.native, t.kclName, space.Kind), nil
+	}
+}
+
 // Get implements [refresher.Store].
 func (s *Store) Get(ctx context.Context, space refresher.Space, key string) (refresher.Lease, error) {
 	at, err := s.locate(space)
 	if err != nil {
 		return refresher.Lease{}, err
 	}
-	out, err := call(ctx, s, "GetItem", at.table, s.client.GetItem, &dynamodb.GetItemInput{
-		TableName: &at.table, Key: at.key(key), ConsistentRead: aws.Bool(true),
+	out, err := call(ctx, s, "GetItem", at.Table, s.client.GetItem, &dynamodb.GetItemInput{
+		TableName: &at.Table, Key: at.Key(key), ConsistentRead: aws.Bool(true),
 	})
 	if err != nil {
 		return refresher.Lease{}, err
 	}
-	if len(out.Item) == 0 || at.foreign(out.Item) {
-		return refresher.Lease{}, fmt.Errorf("%w: %q in table %q", refresher.ErrNotFound, key, at.table)
+	if len(out.Item) == 0 || at.Foreign(out.Item) {
+		return refresher.Lease{}, fmt.Errorf("%w: %q in table %q", refresher.ErrNotFound, key, at.Table)
 	}
-	return decode(out.Item)
+	return layout.Decode(out.Item)
 }
 
 // Create implements [refresher.Store].
@@ -72,13 +93,13 @@ func (s *Store) Create(ctx context.Context, space refresher.Space, lease refresh
 	if err != nil {
 		return err
 	}
-	item, err := at.encode(lease)
+	item, err := at.Encode(lease)
 	if err != nil {
 		return err
 	}
 	var e expression
-	_, err = call(ctx, s, "PutItem", at.table, s.client.PutItem, &dynamodb.PutItemInput{
-		TableName: &at.table, Item: item,
+	_, err = call(ctx, s, "PutItem", at.Table, s.client.PutItem, &dynamodb.PutItemInput{
+		TableName: &at.Table, Item: item,
 		ConditionExpression: e.absent(), ExpressionAttributeNames: e.names,
 	}, once)
 	return err
@@ -91,18 +112,18 @@ func (s *Store) Swap(ctx context.Context, space refresher.Space, old, next refre
 	if err != nil {
 		return err
 	}
-	before, err := at.encode(old)
+	before, err := at.Encode(old)
 	if err != nil {
 		return err
 	}
-	after, err := at.encode(next)
+	after, err := at.Encode(next)
 	if err != nil {
 		return err
 	}
 	var e expression
 	condition, update := e.unchanged(old), e.update(before, after)
-	_, err = call(ctx, s, "UpdateItem", at.table, s.client.UpdateItem, &dynamodb.UpdateItemInput{
-		TableName: &at.table, Key: at.key(old.Key),
+	_, err = call(ctx, s, "UpdateItem", at.Table, s.client.UpdateItem, &dynamodb.UpdateItemInput{
+		TableName: &at.Table, Key: at.Key(old.Key),
 		ConditionExpression: condition, UpdateExpression: update,
 		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
 	}, once)
@@ -117,8 +138,8 @@ func (s *Store) Delete(ctx context.Context, space refresher.Space, old refresher
 	}
 	var e expression
 	condition := e.unchanged(old)
-	_, err = call(ctx, s, "DeleteItem", at.table, s.client.DeleteItem, &dynamodb.DeleteItemInput{
-		TableName: &at.table, Key: at.key(old.Key), ConditionExpression: condition,
+	_, err = call(ctx, s, "DeleteItem", at.Table, s.client.DeleteItem, &dynamodb.DeleteItemInput{
+		TableName: &at.Table, Key: at.Key(old.Key), ConditionExpression: condition,
 		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
 	}, once)
 	return err

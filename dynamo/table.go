@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -19,8 +20,8 @@ import (
 const (
 	creationTimeout = 5 * time.Minute
 
-	nativeSchema = attrSpace + " (HASH, S), " + attrKey + " (RANGE, S)"
-	kclSchema    = attrKey + " (HASH, S)"
+	nativeSchema = layout.AttrSpace + " (HASH, S), " + layout.AttrKey + " (RANGE, S)"
+	kclSchema    = layout.AttrKey + " (HASH, S)"
 )
 
 // awaitTable describes the table once it exists and is no longer being created.
@@ -53,12 +54,12 @@ func (s *Store) createTable(ctx context.Context, table string) error {
 		TableName:   &table,
 		BillingMode: types.BillingModePayPerRequest,
 		KeySchema: []types.KeySchemaElement{
-			{AttributeName: aws.String(attrSpace), KeyType: types.KeyTypeHash},
-			{AttributeName: aws.String(attrKey), KeyType: types.KeyTypeRange},
+			{AttributeName: aws.String(layout.AttrSpace), KeyType: types.KeyTypeHash},
+			{AttributeName: aws.String(layout.AttrKey), KeyType: types.KeyTypeRange},
 		},
 		AttributeDefinitions: []types.AttributeDefinition{
-			{AttributeName: aws.String(attrSpace), AttributeType: types.ScalarAttributeTypeS},
-			{AttributeName: aws.String(attrKey), AttributeType: types.ScalarAttributeTypeS},
+			{AttributeName: aws.String(layout.AttrSpace), AttributeType: types.ScalarAttributeTypeS},
+			{AttributeName: aws.String(layout.AttrKey), AttributeType: types.ScalarAttributeTypeS},
 		},
 	})
 	if code(err) == "ResourceInUseException" { // another worker was first

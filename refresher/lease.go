@@ -24,10 +24,14 @@ type Lease struct {
 	// Retired marks a key that is no longer wanted. The row stays, so that the
 	// counter keeps rising if the key returns.
 	Retired bool
+	// Load is the lease's recent load a second, if its holders balance by load.
+	Load int64
 	// Progress is the application's part.
 	Progress
 	// Worker is set in roster rows only.
 	Worker Worker
+	// Order is set in the rows of the Orders space only.
+	Order Order
 }
 
 // Progress is the part of a lease that its holder may change.
@@ -84,5 +88,6 @@ func (l Lease) Clone() Lease {
 	l.Parents = slices.Clone(l.Parents)
 	l.Progress = l.Progress.Clone()
 	l.Worker = l.Worker.Clone()
+	l.Order = Order{Take: slices.Clone(l.Order.Take), Ask: slices.Clone(l.Order.Ask)}
 	return l
 }

@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 )
 
-// Limits, in bytes except for MaxParents.
+// Limits, in bytes except for the last two.
 const (
 	// MaxKey bounds a lease key.
 	MaxKey = 512
@@ -18,6 +18,8 @@ const (
 	MaxFields = 64 << 10
 	// MaxParents bounds the number of a lease's parents.
 	MaxParents = 100
+	// MaxWeight bounds a worker's weight.
+	MaxWeight = 1000
 )
 
 // Limits on a lease duration.
@@ -67,6 +69,19 @@ func (p Progress) Check() error {
 	}
 	if size > MaxFields {
 		return fmt.Errorf("%w application fields: they take %d bytes and the limit is %d", ErrInvalid, size, MaxFields)
+	}
+	return nil
+}
+
+// Check returns an [ErrInvalid] unless c is in range.
+func (c Capacity) Check() error {
+	switch {
+	case c.Max < 0:
+		return fmt.Errorf("%w maximum of leases %d: it is negative", ErrInvalid, c.Max)
+	case c.Weight < 0 || c.Weight > MaxWeight:
+		return fmt.Errorf("%w weight %d: it must be from 1 to %d", ErrInvalid, c.Weight, MaxWeight)
+	case c.LoadFloor < 0:
+		return fmt.Errorf("%w load floor %d: it is negative", ErrInvalid, c.LoadFloor)
 	}
 	return nil
 }

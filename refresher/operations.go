@@ -37,6 +37,19 @@ func (h *Handle) Update(ctx context.Context, progress Progress) error {
 	return h.writeOwned(ctx, func(l *Lease) { l.advance(progress) })
 }
 
+// SetLoad replaces a held lease's load.
+func (h *Handle) SetLoad(ctx context.Context, load int64) error {
+	return h.writeOwned(ctx, func(l *Lease) { l.Load = max(load, 0) })
+}
+
+// SetOrder replaces an order.
+func (h *Handle) SetOrder(ctx context.Context, order Order) error {
+	return h.write(ctx, func(l *Lease) error {
+		l.Order = order
+		return nil
+	})
+}
+
 // A Parting is what a holder stores as it releases a lease.
 type Parting struct {
 	// Progress, unless nil, replaces the application's part.
@@ -71,7 +84,7 @@ func (h *Handle) Release(ctx context.Context, owner string, parting Parting) err
 func (h *Handle) Evict(ctx context.Context) error {
 	return h.write(ctx, func(l *Lease) error {
 		l.Owner = ""
-		l.Worker.Wants, l.Worker.Suspects, l.Worker.Unwanted = nil, nil, nil
+		l.Worker.Wants, l.Worker.Suspects, l.Worker.Unwanted, l.Worker.Trades = nil, nil, nil, nil
 		return nil
 	})
 }

@@ -47,6 +47,8 @@ const (
 	Leases Kind = "leases"
 	// Roster holds a group's worker leases.
 	Roster Kind = "roster"
+	// Orders holds what the leader of a large group has planned for each worker.
+	Orders Kind = "orders"
 	// Streams holds the identity and the start of each stream a group consumes.
 	Streams Kind = "streams"
 )

@@ -20,6 +20,7 @@ type Worker struct {
 	Prefix string
 	// Exclusive says that no other live process has this worker's id.
 	Exclusive bool
+	Capacity
 	// Full says that the worker will take no more leases for now.
 	Full bool
 	// Held is the number of leases the worker holds.
@@ -39,6 +40,19 @@ type Worker struct {
 	Suspects []string
 	// Unwanted are held leases that are to be retired.
 	Unwanted []string
+	// Trades are moves that even out load, and leave the counts as they are.
+	Trades []Trade
+}
+
+// Capacity says how much a worker can do. The zero value is an ordinary worker.
+type Capacity struct {
+	// Max is the most leases it holds, or 0 for no limit.
+	Max int
+	// Weight is its size relative to other workers. 0 counts as 1.
+	Weight int
+	// LoadFloor is 0 unless it balances by load. It is then the least load a
+	// second that is worth moving leases for.
+	LoadFloor int64
 }
 
 // State is the stage that a worker has reached. It is empty in rows of other kinds.
@@ -59,11 +73,26 @@ type Want struct {
 	Holder string
 }
 
+// A Trade is one lease's part in an exchange between two workers.
+type Trade struct {
+	Key      string
+	From, To string
+}
+
+// An Order spares a worker from listing the leases to make its own plan.
+type Order struct {
+	// Take are leases that may be taken while they have the given owner, or none.
+	Take []Want
+	// Ask are leases to ask for.
+	Ask []Want
+}
+
 // Clone returns a deep copy.
 func (w Worker) Clone() Worker {
 	w.Wants = slices.Clone(w.Wants)
 	w.Suspects = slices.Clone(w.Suspects)
 	w.Unwanted = slices.Clone(w.Unwanted)
+	w.Trades = slices.Clone(w.Trades)
 	return w
 }
 

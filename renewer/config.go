@@ -35,6 +35,7 @@ type Config struct {
 	// LeaseDuration is how long a silent worker keeps its leases. The default is 10 s.
 	LeaseDuration time.Duration
 	Renewal       Mode
+	Capacity      refresher.Capacity
 	// Logger defaults to warnings and errors on standard error.
 	Logger  *zap.Logger
 	Metrics metrics.Recorder
@@ -77,6 +78,7 @@ func (c Config) check() error {
 	errs := []error{
 		refresher.CheckName("group", c.Group, refresher.MaxName),
 		refresher.CheckName("worker id", c.WorkerID, refresher.MaxName),
+		c.Capacity.Check(),
 	}
 	if c.KeyPrefix != "" {
 		errs = append(errs, refresher.CheckName("key prefix", c.KeyPrefix, refresher.MaxKey))
@@ -97,6 +99,11 @@ func (c Config) check() error {
 // CallTimeout is how long one read or write of a row may take. It leaves room
 // for more attempts between a renewal that hangs and the deadline.
 func (c Config) CallTimeout() time.Duration { return min(c.LeaseDuration/4, 5*time.Second) }
+
+// Rows returns a refresher of one of the group's spaces.
+func (c Config) Rows(kind refresher.Kind) *refresher.Refresher {
+	return refresher.New(c.Store, refresher.Space{Kind: kind, Group: c.Group}, c.CallTimeout())
+}
 
 func (c Config) renewEvery() time.Duration { return c.LeaseDuration / 3 }
 

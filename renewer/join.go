@@ -118,6 +118,7 @@ func (r *Renewer) enter(ctx context.Context) (*incarnation, error) {
 	r.identity.Join++
 	status := refresher.Worker{
 		State: refresher.Joining, Duration: r.cfg.LeaseDuration, Prefix: r.cfg.KeyPrefix, Exclusive: r.cfg.Exclusive,
+		Capacity: r.cfg.Capacity,
 	}
 	// The key says who the worker is, so any owner will do, and a short one is cheap to poll.
 	row, err := r.roster.Create(ctx, refresher.Lease{Key: r.identity.Key(), Owner: "self", Worker: status})

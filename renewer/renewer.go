@@ -21,6 +21,7 @@ var (
 	// ErrSuperseded means that a later process has claimed this worker's id as exclusive.
 	ErrSuperseded = errors.New("worker superseded")
 
+	errAtCapacity    = fmt.Errorf("%w: the worker holds as many leases as it may", refresher.ErrConflict)
 	errWorkerExpired = fmt.Errorf("%w: the worker lease was not renewed in time", ErrLost)
 	errLeaseExpired  = fmt.Errorf("%w: it was not renewed in time", ErrLost)
 	errNotJoined     = fmt.Errorf("%w: the worker has not joined", ErrLost)
@@ -49,11 +50,8 @@ func New(cfg Config) (*Renewer, error) {
 	if err != nil {
 		return nil, err
 	}
-	in := func(kind refresher.Kind) *refresher.Refresher {
-		return refresher.New(cfg.Store, refresher.Space{Kind: kind, Group: cfg.Group}, cfg.CallTimeout())
-	}
 	return &Renewer{
-		cfg: cfg, leases: in(refresher.Leases), roster: in(refresher.Roster),
+		cfg: cfg, leases: cfg.Rows(refresher.Leases), roster: cfg.Rows(refresher.Roster),
 		board: health.NewBoard(cfg.Logger), changed: pace.NewBell(), unpublished: pace.NewBell(),
 		identity: refresher.NewIdentity(cfg.WorkerID), current: notJoined(),
 	}, nil

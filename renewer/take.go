@@ -17,6 +17,12 @@ import (
 // taken is for the caller to judge, and reason goes into the log. A take whose
 // outcome is unknown is an error, and is undone by later renewal rounds.
 func (r *Renewer) Take(ctx context.Context, lease refresher.Lease, reason string) (Held, error) {
+	r.mu.Lock()
+	full := r.atCapacity(r.current)
+	r.mu.Unlock()
+	if full {
+		return Held{}, errAtCapacity
+	}
 	h, err := r.track(r.leases.Handle(lease))
 	if err != nil {
 		return Held{}, err
@@ -78,6 +84,9 @@ func (r *Renewer) admit(h *holding) (Held, error) {
 	if lease.Owner != h.in.key || sent.IsZero() {
 		return Held{}, ErrNotHeld
 	}
+	if r.atCapacity(h.in) { // other takes landed meanwhile
+		return Held{}, errAtCapacity
+	}
 	var until time.Time
 	if h.in.perLease {
 		until = r.cfg.deadline(sent)
@@ -92,6 +101,11 @@ func (r *Renewer) admit(h *holding) (Held, error) {
 	h.in.held[h.key] = h
 	r.recount(h)
 	return h.copy(), nil
+}
+
+// atCapacity needs r.mu.
+func (r *Renewer) atCapacity(in *incarnation) bool {
+	return r.cfg.Capacity.Max > 0 && len(in.held) >= r.cfg.Capacity.Max
 }
 
 // recount follows a holding's entry into or exit from the held set. The caller holds r.mu.

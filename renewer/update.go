@@ -33,6 +33,11 @@ func (r *Renewer) UpdateLease(ctx context.Context, lease refresher.Lease, token 
 	return nil
 }
 
+// SetLoad stores the load of a held lease.
+func (r *Renewer) SetLoad(ctx context.Context, held Held, load int64) error {
+	return r.write(held.holding, func(h *refresher.Handle) error { return h.SetLoad(ctx, load) })
+}
+
 // write makes a write to a held lease, and extends or loses the lease by its outcome.
 func (r *Renewer) write(h *holding, write func(*refresher.Handle) error) error {
 	r.mu.Lock()

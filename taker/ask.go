@@ -35,6 +35,7 @@ func (a *asks) state() (outstanding bool, resolved time.Time) {
 
 // ask replaces the queue.
 func (t *Taker) ask(ctx context.Context, wants []refresher.Want) {
+	wants = slices.DeleteFunc(slices.Clone(wants), func(want refresher.Want) bool { return t.refuseStuck(ctx, want.Key) != nil })
 	t.asks.mu.Lock()
 	defer t.asks.mu.Unlock()
 	t.asks.queue = wants

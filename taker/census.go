@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -22,6 +23,10 @@ type census struct {
 	all     refresher.Listing
 	mine    refresher.Listing // those with this worker's prefix
 	waiting map[string]string // for a parent
+
+	planned []Worker // the view's workers, and KCL's
+	leases  []Lease
+	plan    Result
 }
 
 func (t *Taker) takeCensus(ctx context.Context) (*census, error) {
@@ -31,8 +36,11 @@ func (t *Taker) takeCensus(ctx context.Context) (*census, error) {
 		return nil, err
 	}
 	other := func(key string) bool { return !strings.HasPrefix(key, t.cfg.KeyPrefix) }
-	c.mine = refresher.Listing{Leases: slices.Clone(c.all.Leases), Unreadable: maps.Clone(c.all.Unreadable)}
-	c.mine.Leases = slices.DeleteFunc(c.mine.Leases, func(l refresher.Lease) bool { return other(l.Key) })
+	// Keys with one prefix are next to each other.
+	rows := c.all.Leases
+	rows = rows[sort.Search(len(rows), func(i int) bool { return rows[i].Key >= t.cfg.KeyPrefix }):]
+	rows = rows[:sort.Search(len(rows), func(i int) bool { return other(rows[i].Key) })]
+	c.mine = refresher.Listing{Leases: rows, Unreadable: maps.Clone(c.all.Unreadable)}
 	maps.DeleteFunc(c.mine.Unreadable, func(key string, _ error) bool { return other(key) })
 	t.board.Replace(problemUnreadable, c.mine.Unreadable)
 	if c.waiting, err = t.renewer.Leases().Waiting(ctx, c.mine); err != nil {
@@ -44,6 +52,7 @@ func (t *Taker) takeCensus(ctx context.Context) (*census, error) {
 		return nil, err
 	}
 	c.view = t.view()
+	c.makePlan(t.renewer.HeldKeys())
 	return c, nil
 }
 
@@ -52,9 +61,9 @@ func (c *census) runnable(lease refresher.Lease) bool {
 	return !lease.Closed() && !waits
 }
 
-// plan puts the census in the terms of [Plan]. held are the keys that this
+// makePlan puts the census in the terms of [Plan]. held are the keys that this
 // worker holds now, some perhaps taken since the listing.
-func (c *census) plan(held []string) Moves {
+func (c *census) makePlan(held []string) {
 	me := c.self().Key
 	workers := slices.Clone(c.workers)
 	heirs := map[string]string{}
@@ -69,9 +78,9 @@ func (c *census) plan(held []string) Moves {
 		_, holding := slices.BinarySearch(held, row.Key)
 		switch {
 		case holding:
-			leases = append(leases, Lease{Key: row.Key, Holder: me})
+			leases = append(leases, Lease{Key: row.Key, Holder: me, Load: row.Load})
 		case !c.vacant(row) && !c.stranger(row):
-			leases = append(leases, Lease{Key: row.Key, Holder: row.Owner})
+			leases = append(leases, Lease{Key: row.Key, Holder: row.Owner, Load: row.Load})
 		case !c.runnable(row):
 		case c.stranger(row):
 			strangers[row.Owner] = true
@@ -86,5 +95,11 @@ func (c *census) plan(held []string) Moves {
 			workers = append(workers, Worker{Key: owner, Standing: Foreign})
 		}
 	}
-	return Plan(workers, leases, sortWorkers(workers, me))
+	sortWorkers(workers)
+	c.planned, c.leases, c.plan = workers, leases, Plan(workers, leases)
+}
+
+func (c *census) myMoves() Moves {
+	me, _ := findWorker(c.planned, c.self().Key)
+	return c.plan.Moves[me]
 }

@@ -14,7 +14,7 @@ const (
 	// A lease that was asked for and is still free after this long is taken back.
 	takeBackAfter = time.Second
 	// A drain stops waiting for others when none has asked for this long.
-	drainPatience = 5 * time.Second
+	drainPatience = 8 * time.Second
 )
 
 // gifts is what this worker is giving away.
@@ -50,7 +50,7 @@ func (t *Taker) give(ctx context.Context) {
 	leaving := t.stillLeaving()
 	v := t.view()
 	v.workers[v.me].Held -= leaving
-	maps.DeleteFunc(g.ignored, func(asker string, counter int64) bool { return v.members[asker].row.Counter != counter })
+	maps.DeleteFunc(g.ignored, func(asker string, counter int64) bool { return t.roster.counter(asker) != counter })
 	staying := func(key string) bool {
 		_, held := t.renewer.CurrentlyHeldLease(key)
 		return held && !g.leaving[key]
@@ -103,9 +103,8 @@ func (t *Taker) takeBack(ctx context.Context, grant Grant) {
 	if err != nil || lease.Owner != "" || lease.Closed() {
 		return
 	}
-	members, _ := t.roster.snapshot()
 	t.gifts.mu.Lock()
-	t.gifts.ignored[grant.Asker] = members[grant.Asker].row.Counter
+	t.gifts.ignored[grant.Asker] = t.roster.counter(grant.Asker)
 	t.gifts.mu.Unlock()
 	_ = t.take(ctx, lease, "taken back from an asker that did not come")
 }
@@ -115,6 +114,6 @@ func (t *Taker) drained(v view) bool {
 	t.gifts.mu.Lock()
 	defer t.gifts.mu.Unlock()
 	allAskedFor := t.stillLeaving() >= t.renewer.Status().Held
-	anyTaker := slices.ContainsFunc(v.workers, func(w Worker) bool { return w.Standing == Open })
+	anyTaker := slices.ContainsFunc(v.workers, func(w Worker) bool { return w.Standing == Open && (w.Max == 0 || w.Held < w.Max) })
 	return allAskedFor || !anyTaker || time.Since(t.gifts.last) > drainPatience
 }

@@ -23,15 +23,22 @@ const (
 	maxSuspects = 8
 )
 
-var errUnowned = errors.New("no worker has taken it for a lease duration; see the other workers' health")
+var (
+	errUnowned = errors.New("no worker has taken it for a lease duration; see the other workers' health")
+	errNoRoom  = errors.New("every worker holds as many leases as it can; add workers or raise their maximum")
+)
 
 // A leader does the work that one worker does for all: it counts the leases,
 // audits them and tidies up. Nothing is unsafe if two workers think they lead.
 type leader struct {
 	*Taker
+	counted   time.Time
 	nextAudit time.Time
+	noOrders  bool // none is stored
+	broker    broker
 
 	unowned    sightings[string]
+	unreported bool // some of the unowned are too recent to report
 	mismatched sightings[string]
 	strangers  sightings[version]
 }
@@ -61,8 +68,14 @@ func (s *sightings[K]) update(c *census, seen []K, age time.Duration) (old []K) 
 	return old
 }
 
-// publish tells the group its total, and which workers should check their leases.
-func (l *leader) publish(c *census, total int) {
+// due reports whether the leader should list again, having last done so in view last.
+func (l *leader) due(v, last view) bool {
+	taken := len(l.unowned) > 0 && v.held != last.held && time.Since(l.counted) > l.cfg.LeaseDuration/2
+	return v.news != last.news || taken || !time.Now().Before(l.nextAudit)
+}
+
+// publish tells the group its total, its trades, and which workers should check their leases.
+func (l *leader) publish(c *census) {
 	digests := map[string]uint32{}
 	var unowned, mismatched []string
 	for _, lease := range c.mine.Leases {
@@ -78,17 +91,22 @@ func (l *leader) publish(c *census, total int) {
 	}
 	// A mismatch is normal while a lease moves.
 	suspects := l.mismatched.update(c, mismatched, l.cfg.LeaseDuration/4)
+	l.broker.review(c, l.cfg.LeaseDuration)
 	l.renewer.Publish(func(w *refresher.Worker) {
-		w.Leads, w.Total, w.Suspects = true, total, suspects[:min(len(suspects), maxSuspects)]
+		w.Leads, w.Total, w.Suspects, w.Trades = true, c.plan.Total, suspects[:min(len(suspects), maxSuspects)], l.broker.trades
 	})
 
 	neglected := map[string]error{}
 	for _, key := range l.unowned.update(c, unowned, l.cfg.LeaseDuration) {
-		neglected[key] = errUnowned
+		if neglected[key] = errUnowned; c.plan.Excess >= len(unowned) {
+			neglected[key] = errNoRoom
+		}
 	}
 	l.board.Replace(problemUnowned, neglected)
 	l.setUnowned(len(unowned))
+	l.unreported = len(unowned) > len(neglected)
 
+	l.counted = c.began
 	l.census.Store(c)
 	l.keysBell.Ring()
 }
@@ -118,8 +136,10 @@ func (l *leader) tidy(ctx context.Context, c *census) {
 	l.report(ctx, problemTidying, err)
 
 	wait := auditEvery * l.cfg.LeaseDuration
-	if err != nil || reaping || len(l.unowned)+len(l.mismatched)+len(l.strangers) > 0 {
+	if err != nil || reaping || l.unreported || len(l.mismatched)+len(l.strangers)+len(l.broker.trades) > 0 {
 		wait = l.cfg.LeaseDuration / 2
+	} else if l.broker.loads != nil {
+		wait = imbalanceLasts * l.cfg.LeaseDuration
 	}
 	l.nextAudit = time.Now().Add(wait)
 }
@@ -131,10 +151,7 @@ func (l *leader) evict(ctx context.Context, lease refresher.Lease) error {
 		l.cfg.Metrics.Add(metrics.LeasesExpired, metrics.Labels{Group: l.cfg.Group}, 1)
 		l.cfg.Logger.Info("freed lease", zap.String("lease", lease.Key), zap.String("reason", "expired"), zap.String("owner", lease.Owner))
 	}
-	if refresher.Moved(err) {
-		return nil
-	}
-	return err
+	return unlessMoved(err)
 }
 
 // reap reports whether some workers ended too recently to be removed: the
@@ -149,14 +166,16 @@ func (l *leader) reap(ctx context.Context, c *census) (more bool, err error) {
 		return c.began.Sub(m.since) < l.cfg.LeaseDuration/2
 	})
 	return len(ripe) < len(ended), batch.Each(ripe, func(m member) error {
-		return l.renewer.Roster().Handle(m.row).Delete(ctx)
+		return l.renewer.Roster().Handle(*m.row).Delete(ctx)
 	})
 }
 
 // resign withdraws what the worker said as leader.
 func (t *Taker) resign() {
 	t.census.Store(nil)
-	t.renewer.Publish(func(w *refresher.Worker) { w.Leads, w.Total, w.Suspects, w.Unwanted = false, 0, nil, nil })
+	t.renewer.Publish(func(w *refresher.Worker) {
+		w.Leads, w.Total, w.Suspects, w.Unwanted, w.Trades = false, 0, nil, nil, nil
+	})
 	t.setUnowned(0)
 	for _, problem := range []string{problemUnowned, problemTidying, problemKeys, problemBadKey} {
 		t.board.Replace(problem, nil)

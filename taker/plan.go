@@ -15,6 +15,8 @@ type Lease struct {
 	Holder string
 	// Heir is the worker, if any, that has the id of an expired lease's owner.
 	Heir string
+	// Load is what its holders have reported.
+	Load int64
 }
 
 // Moves is one worker's part of a plan.
@@ -23,19 +25,35 @@ type Moves struct {
 	Take []string
 	// Ask are leases to ask their holders for.
 	Ask []refresher.Want
-	// Total is the number of leases that fall to workers other than KCL's.
-	Total int
 }
 
-// Plan returns the moves that bring workers[me] up to its share. Workers and
+// A Result is a plan for the whole group.
+type Result struct {
+	// Moves has an entry for each worker.
+	Moves []Moves
+	// Total is the number of leases that do not fall to KCL's workers.
+	Total int
+	// Excess is how many of them no worker has room for.
+	Excess int
+}
+
+// Plan returns the moves that bring every worker up to its share. Workers and
 // leases must be sorted by key; counts come from the leases, not from Held.
 //
-// Heirs get their expired leases, and wants that still make sense stand. The
-// rest form one pool: free leases, then those of leaving workers, then other
-// surpluses. Workers claim consecutive slices of it, so those who plan from the
-// same facts never reach for the same lease.
-func Plan(workers []Worker, leases []Lease, me int) Moves {
-	p := newPlanner(workers, leases, me)
+// Trades go ahead, heirs get their expired leases, and wants that still make
+// sense stand. The rest form one pool: free leases, then those of leaving
+// workers, then other surpluses. Workers claim consecutive slices of it, so those
+// who plan from the same facts never reach for the same lease.
+func Plan(workers []Worker, leases []Lease) Result {
+	p := newPlanner(workers, leases)
+	for w, worker := range workers {
+		for _, trade := range worker.Trades {
+			if l, ok := p.find(trade); ok {
+				p.assign(l, w)
+			}
+		}
+	}
+	p.divide()
 	for l, lease := range leases {
 		if heir, ok := p.index[lease.Heir]; ok && p.holder[l] == nobody && p.need[heir] > 0 {
 			p.assign(l, heir)
@@ -43,19 +61,20 @@ func Plan(workers []Worker, leases []Lease, me int) Moves {
 	}
 	for w, worker := range workers {
 		for _, want := range worker.Wants {
-			if l, ok := p.available(want); ok && p.need[w] > 0 {
+			if l, ok := p.find(want); ok && p.need[w] > 0 && (p.holder[l] == nobody || p.need[p.holder[l]] < 0) {
 				p.assign(l, w)
 			}
 		}
 	}
 	pool := p.pool()
-	for w := range workers[:me+1] {
+	for w := range workers {
 		for p.need[w] > 0 && len(pool) > 0 {
 			p.assign(pool[0], w)
 			pool = pool[1:]
 		}
 	}
-	return p.moves
+	p.result.Excess = len(pool)
+	return p.result
 }
 
 // Values of planner.holder that are not a worker's index.
@@ -67,59 +86,63 @@ const (
 type planner struct {
 	workers []Worker
 	leases  []Lease
-	me      int
 	index   map[string]int // of each worker
 	holder  []int          // of each lease
-	need    []int          // of each worker; negative for a surplus
-	moves   Moves
+	need    []int          // of each worker: its share, once divided, less what it has
+	result  Result
 }
 
-func newPlanner(workers []Worker, leases []Lease, me int) *planner {
+func newPlanner(workers []Worker, leases []Lease) *planner {
 	p := &planner{
-		workers: workers, leases: leases, me: me,
+		workers: workers, leases: leases, result: Result{Moves: make([]Moves, len(workers))},
 		index: make(map[string]int, len(workers)), holder: make([]int, len(leases)), need: make([]int, len(workers)),
 	}
-	// An inheritance counts as held when shares are worked out, so that the heir
-	// of a worker with one extra lease keeps it.
-	counted := slices.Clone(workers)
-	for w := range counted {
-		p.index[counted[w].Key] = w
-		counted[w].Held = 0
+	for w, worker := range workers {
+		p.index[worker.Key] = w
 	}
 	for l, lease := range leases {
-		if w, known := p.index[lease.Holder]; known {
+		w, known := p.index[lease.Holder]
+		switch {
+		case known:
 			p.holder[l] = w
 			p.need[w]--
-			counted[w].Held++
-		} else if lease.Holder != "" {
+		case lease.Holder == "":
+			p.holder[l] = nobody
+		default:
 			p.holder[l] = decided
 			continue
-		} else {
-			p.holder[l] = nobody
-			if heir, ok := p.index[lease.Heir]; ok && workers[heir].Standing == Open {
-				counted[heir].Held++
-			}
 		}
-		p.moves.Total++
-	}
-	for w, share := range Shares(counted, p.moves.Total) {
-		p.need[w] += share
-		if workers[w].Standing == Foreign {
-			p.moves.Total -= share
-		}
+		p.result.Total++
 	}
 	return p
 }
 
-// available finds a wanted lease, if it is free or its holder can still spare it.
-func (p *planner) available(want refresher.Want) (int, bool) {
+// divide counts an inheritance as held, so that the heir of a worker with one
+// extra lease keeps it.
+func (p *planner) divide() {
+	counted := slices.Clone(p.workers)
+	for w := range counted {
+		counted[w].Held = -p.need[w]
+	}
+	for l, lease := range p.leases {
+		if heir, ok := p.index[lease.Heir]; ok && p.holder[l] == nobody && counted[heir].Standing == Open {
+			counted[heir].Held++
+		}
+	}
+	for w, share := range Shares(counted, p.result.Total) {
+		p.need[w] += share
+		if counted[w].Standing == Foreign {
+			p.result.Total -= share
+		}
+	}
+}
+
+// find returns a wanted lease, if it is free or still with the holder named.
+func (p *planner) find(want refresher.Want) (int, bool) {
 	l, found := slices.BinarySearchFunc(p.leases, want.Key, func(lease Lease, key string) int {
 		return strings.Compare(lease.Key, key)
 	})
-	if !found || p.holder[l] == decided {
-		return 0, false
-	}
-	return l, p.holder[l] == nobody || p.leases[l].Holder == want.Holder && p.need[p.holder[l]] < 0
+	return l, found && p.holder[l] != decided && (p.holder[l] == nobody || p.leases[l].Holder == want.Holder)
 }
 
 func (p *planner) pool() []int {
@@ -136,7 +159,7 @@ func (p *planner) pool() []int {
 		for w, worker := range p.workers {
 			if p.need[w] < 0 && (worker.Standing == Leaving) == leaving {
 				// Counting from the end picks the same leases however many have gone already.
-				pool = append(pool, held[w][len(held[w])+p.need[w]:]...)
+				pool = append(pool, held[w][max(len(held[w])+p.need[w], 0):]...)
 			}
 		}
 	}
@@ -144,17 +167,15 @@ func (p *planner) pool() []int {
 }
 
 func (p *planner) assign(l, to int) {
-	from, lease := p.holder[l], p.leases[l]
+	from, lease, moves := p.holder[l], p.leases[l], &p.result.Moves[to]
 	p.holder[l] = decided
 	p.need[to]--
 	if from != nobody {
 		p.need[from]++
 	}
-	switch {
-	case to != p.me:
-	case from == nobody || p.workers[from].Standing == Foreign:
-		p.moves.Take = append(p.moves.Take, lease.Key)
-	default:
-		p.moves.Ask = append(p.moves.Ask, refresher.Want{Key: lease.Key, Holder: lease.Holder})
+	if from == nobody || p.workers[from].Standing == Foreign {
+		moves.Take = append(moves.Take, lease.Key)
+	} else {
+		moves.Ask = append(moves.Ask, refresher.Want{Key: lease.Key, Holder: lease.Holder})
 	}
 }

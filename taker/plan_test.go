@@ -108,8 +108,12 @@ func (f fleet) agrees(t *rapid.T, moves int, wantCounts []int, wantMoves int) {
 	if got := slices.Sorted(slices.Values(f.counts())); !slices.Equal(got, slices.Sorted(slices.Values(wantCounts))) || moves != wantMoves {
 		t.Fatalf("counts %v after %d moves, want %v after %d", f.counts(), moves, wantCounts, wantMoves)
 	}
-	for w := range f.workers {
-		if again := taker.Plan(f.workers, f.leases, w); len(again.Take)+len(again.Ask) > 0 {
+	f.still(t)
+}
+
+func (f fleet) still(t *rapid.T) {
+	for _, again := range taker.Plan(f.workers, f.leases).Moves {
+		if len(again.Take)+len(again.Ask) > 0 {
 			t.Fatalf("a settled fleet plans %+v", again)
 		}
 	}
@@ -121,7 +125,7 @@ func TestPlansMadeTogetherBalanceWithTheFewestMoves(t *testing.T) {
 		wantCounts, wantMoves := f.oracle()
 		claimed, moves := map[string]string{}, 0
 		for w, worker := range f.workers {
-			plan := taker.Plan(f.workers, f.leases, w)
+			plan := taker.Plan(f.workers, f.leases).Moves[w]
 			wants := plan.Ask
 			for _, key := range plan.Take {
 				wants = append(wants, refresher.Want{Key: key})
@@ -149,7 +153,7 @@ func TestPlansMadeAtDifferentTimesDoToo(t *testing.T) {
 		moves := 0
 		step := func(w, pace int) {
 			me := &f.workers[w]
-			plan := taker.Plan(f.workers, f.leases, w)
+			plan := taker.Plan(f.workers, f.leases).Moves[w]
 			me.Wants = plan.Ask
 			for _, key := range plan.Take[:min(pace, len(plan.Take))] {
 				f.lease(key).Holder = me.Key
@@ -185,14 +189,13 @@ func holding(counts map[string]int) (leases []taker.Lease) {
 func TestHeirGetsItsLeasesBackEvenTheExtraOne(t *testing.T) {
 	workers := []taker.Worker{{Key: "a"}, {Key: "z"}}
 	leases := append(holding(map[string]int{"a": 1}), taker.Lease{Key: "x", Heir: "z"}, taker.Lease{Key: "y", Heir: "z"})
-	check.Equal(t, "a's plan", taker.Plan(workers, leases, 0), taker.Moves{Total: 3})
-	check.Equal(t, "z's plan", taker.Plan(workers, leases, 1), taker.Moves{Take: []string{"x", "y"}, Total: 3})
+	check.Equal(t, "plan", taker.Plan(workers, leases), taker.Result{Moves: []taker.Moves{{}, {Take: []string{"x", "y"}}}, Total: 3})
 }
 
 func TestKCLWorkersAreStolenFromAndOutsidersLeftAlone(t *testing.T) {
 	workers := []taker.Worker{{Key: "go"}, {Key: "java", Standing: taker.Foreign}}
-	check.Equal(t, "plan", taker.Plan(workers, holding(map[string]int{"java": 5, "outsider": 9}), 0),
-		taker.Moves{Take: []string{"k000003", "k000004"}, Total: 2})
+	check.Equal(t, "plan", taker.Plan(workers, holding(map[string]int{"java": 5, "outsider": 9})),
+		taker.Result{Moves: []taker.Moves{{Take: []string{"k000003", "k000004"}}, {}}, Total: 2})
 }
 
 func TestGrantsDoNotOvershootForWantsMadeBeforeAnotherJoined(t *testing.T) {
@@ -220,7 +223,7 @@ func BenchmarkPlan(b *testing.B) {
 			}
 			leases := holding(counts)
 			for b.Loop() {
-				taker.Plan(workers, leases, size.workers-1)
+				taker.Plan(workers, leases)
 			}
 		})
 	}

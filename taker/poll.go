@@ -20,9 +20,14 @@ const (
 	problemClash            = "another live process has this worker id"
 )
 
-// The cost of everyone reading the roster grows with the square of the fleet,
-// so large fleets read it less often.
-const pollPerWorker = 10 * time.Millisecond
+// The cost of everyone reading the roster each second would grow with the square
+// of the fleet. So a fleet reads it a hundred times a second at most, and within
+// half of the 3,000 read units a second that its partition key serves.
+const (
+	pollPerWorker  = 10 * time.Millisecond
+	rosterBytesMax = 1500 * 8192 // a second, at 8 KB a unit
+	rowOverhead    = 150         // bytes, about
+)
 
 // poll reads the roster and acts on it, until ctx ends or a drain is over.
 func (t *Taker) poll(ctx context.Context) {
@@ -46,12 +51,30 @@ func (t *Taker) poll(ctx context.Context) {
 	}
 }
 
+// pollEvery is how often an ordinary worker with nothing under way reads the roster.
+func (t *Taker) pollEvery(v view) time.Duration {
+	size := 0
+	for key, m := range v.members {
+		size += rowOverhead + len(key) + len(m.row.Worker.Prefix)
+		for _, want := range m.row.Worker.Wants {
+			size += len(want.Key) + len(want.Holder)
+		}
+	}
+	readers := time.Duration(len(v.members))
+	return max(t.beat(), readers*pollPerWorker, readers*time.Duration(size)*(time.Second/rosterBytesMax))
+}
+
 func (t *Taker) nextPoll(v view, began time.Time) time.Time {
-	every := max(t.beat(), time.Duration(len(v.members))*pollPerWorker)
+	every := t.pollEvery(v)
 	if v.self().Standing == Leaving || t.gifts.moreComing() {
-		every /= 20
+		every = min(every/20, t.beat())
+	} else if slices.Contains(v.line, t.key) {
+		every = t.beat()
 	}
 	next := began.Add(every)
+	if every > t.cfg.LeaseDuration/2 {
+		return next // any worker might seem about to expire, so that is left to those who watch closely
+	}
 	for key, m := range v.members {
 		if expiry := m.expiry(); key != t.key && !m.ended() && expiry.After(began) && expiry.Before(next) {
 			next = expiry
@@ -87,7 +110,7 @@ func (t *Taker) endExpired(ctx context.Context) {
 }
 
 func (t *Taker) end(ctx context.Context, m member) error {
-	handle := t.renewer.Roster().Handle(m.row)
+	handle := t.renewer.Roster().Handle(*m.row)
 	err := handle.Evict(ctx)
 	conflict, isConflict := errors.AsType[*refresher.ConflictError](err)
 	switch {

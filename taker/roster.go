@@ -11,7 +11,7 @@ import (
 // A member is a roster row, and what this worker has observed of it. All times
 // are on this worker's clock.
 type member struct {
-	row refresher.Lease
+	row *refresher.Lease // never changed, so views can share it
 	id  string
 	// unreadable members are taken to be alive: they may be of a later release.
 	unreadable bool
@@ -51,7 +51,7 @@ func (r *roster) merge(listing refresher.Listing, began time.Time, freshness ref
 		r.observe(row, began)
 	}
 	for key := range listing.Unreadable {
-		r.members[key] = member{unreadable: true}
+		r.members[key] = member{row: &refresher.Lease{Key: key}, unreadable: true}
 	}
 	for key, m := range r.members {
 		// A stale listing can lack a worker that has just joined.
@@ -87,18 +87,28 @@ func (r *roster) observe(row refresher.Lease, began time.Time) {
 	m, known := r.members[row.Key]
 	now := time.Now()
 	if !known || m.unreadable {
-		m, known = member{id: refresher.ParseIdentity(row.Key).ID, first: now}, false
+		m, known = member{row: &refresher.Lease{}, id: refresher.ParseIdentity(row.Key).ID, first: now}, false
 	}
 	switch {
-	case known && row.SameVersion(m.row):
+	case known && row.SameVersion(*m.row):
 		m.confirmed = began
 	case !known || row.Counter >= m.row.Counter:
 		if row.Owner == "" || row.Worker.Mark != m.row.Worker.Mark {
 			r.news++
 		}
-		m.row, m.since, m.confirmed = row, now, now
+		m.row, m.since, m.confirmed = new(row), now, now
 	}
 	r.members[row.Key] = m
+}
+
+// counter returns a worker's counter as last seen, or -1.
+func (r *roster) counter(key string) int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if m, known := r.members[key]; known {
+		return m.row.Counter
+	}
+	return -1
 }
 
 func (r *roster) snapshot() (map[string]member, int64) {

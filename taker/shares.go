@@ -1,7 +1,8 @@
 package taker
 
 import (
-	"sort"
+	"cmp"
+	"slices"
 
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -10,10 +11,13 @@ import (
 type Worker struct {
 	Key      string
 	Standing Standing
+	refresher.Capacity
 	// Held is how many leases it holds.
 	Held int
 	// Wants are the leases it has asked for.
 	Wants []refresher.Want
+	// Trades are the leases it is to receive in exchanges.
+	Trades []refresher.Want
 }
 
 // Standing says how a worker takes part in balancing.
@@ -39,7 +43,7 @@ const (
 func (w Worker) limit(total int) int {
 	switch w.Standing {
 	case Open:
-		return total
+		return min(cmp.Or(w.Max, total), total)
 	case Full, Foreign:
 		return w.Held
 	default:
@@ -47,38 +51,49 @@ func (w Worker) limit(total int) int {
 	}
 }
 
-// Shares divides total leases among the workers as evenly as their standings
-// allow. A remainder goes first to those who hold it already, and then in the
-// order given, so reaching the shares takes the fewest moves, and no move
-// towards them changes them.
+func (w Worker) weight() int { return max(w.Weight, 1) }
+
+// Shares divides total leases among the workers in proportion to their weights,
+// as far as their standings and maximums allow. A remainder goes first to those
+// who hold it already, so reaching the shares takes the fewest moves.
 func Shares(workers []Worker, total int) []int {
+	type claim struct {
+		worker                  int
+		limit, weight, fraction int64
+	}
 	shares := make([]int, len(workers))
+	claims := make([]claim, 0, len(workers))
+	var weights int64
+	left := int64(total)
 	for i, w := range workers {
 		if w.Standing == Silent {
 			shares[i] = w.Held
-			total -= w.Held
+			left = max(left-int64(w.Held), 0)
+			continue
 		}
+		claims = append(claims, claim{worker: i, limit: int64(w.limit(total)), weight: int64(w.weight())})
+		weights += int64(w.weight())
 	}
-	total = max(total, 0)
-	filled := func(level int) (sum int) {
-		for _, w := range workers {
-			sum += min(w.limit(total), level)
-		}
-		return sum
+
+	// Those whose limit is within their proportion get just that.
+	slices.SortFunc(claims, func(a, b claim) int { return cmp.Compare(a.limit*b.weight, b.limit*a.weight) })
+	for len(claims) > 0 && claims[0].limit*weights <= left*claims[0].weight {
+		shares[claims[0].worker] = int(claims[0].limit)
+		left, weights, claims = left-claims[0].limit, weights-claims[0].weight, claims[1:]
 	}
-	level := sort.Search(total, func(level int) bool { return filled(level+1) > total })
-	remainder := total - filled(level)
-	for _, holdsExtra := range []bool{true, false} {
-		for i, w := range workers {
-			if w.Standing == Silent || (w.Held > level) != holdsExtra {
-				continue
-			}
-			shares[i] = min(w.limit(total), level)
-			if remainder > 0 && w.limit(total) > level {
-				shares[i]++
-				remainder--
-			}
-		}
+
+	remainder := left
+	for i, c := range claims {
+		shares[c.worker], claims[i].fraction = int(left*c.weight/weights), left*c.weight%weights
+		remainder -= int64(shares[c.worker])
+	}
+	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.fraction == 0 })
+	extra := func(c claim) int { return min(max(workers[c.worker].Held-shares[c.worker], 0), 1) }
+	slices.SortFunc(claims, func(a, b claim) int {
+		return cmp.Or(cmp.Compare(extra(b), extra(a)), cmp.Compare(b.fraction, a.fraction), cmp.Compare(a.worker, b.worker))
+	})
+	for _, c := range claims[:min(remainder, int64(len(claims)))] {
+		shares[c.worker]++
 	}
 	return shares
 }
@@ -90,19 +105,20 @@ type Grant struct {
 }
 
 // Grants returns the wants that workers[me] should meet, given which leases it
-// can give. It gives only while it is above its share, and heeds only as many
-// of an asker's wants as that asker is below its own. So plans made on an
-// outdated roster cannot overshoot.
+// can give. Trades apart, it gives only while it is above its share, and heeds
+// only as many of an asker's wants as that asker is below its own. So plans
+// made on an outdated roster cannot overshoot.
 func Grants(workers []Worker, total, me int, canGive func(Grant) bool) []Grant {
 	shares := Shares(workers, total)
 	surplus := workers[me].Held - shares[me]
 	var grants []Grant
 	given := map[string]bool{}
 	for i, asker := range workers {
-		need := max(shares[i]-asker.Held, 0)
-		for _, want := range asker.Wants[:min(need, len(asker.Wants))] {
+		need := shares[i] - asker.Held
+		for n, want := range asker.Wants {
 			grant := Grant{Key: want.Key, Asker: asker.Key}
-			if len(grants) < surplus && want.Holder == workers[me].Key && !given[want.Key] && canGive(grant) {
+			due := n < need && len(grants) < surplus || slices.Contains(asker.Trades, want)
+			if due && want.Holder == workers[me].Key && !given[want.Key] && canGive(grant) {
 				grants = append(grants, grant)
 				given[want.Key] = true
 			}

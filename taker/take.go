@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -31,6 +32,21 @@ func (t *Taker) take(ctx context.Context, lease refresher.Lease, reason string) 
 		t.host.Start(held)
 	case !refresher.Moved(err):
 		t.noteTrouble(ctx, err)
+	}
+	return err
+}
+
+// takeUnasked takes a lease that a plan says needs no asking.
+func (t *Taker) takeUnasked(ctx context.Context, lease refresher.Lease) error {
+	switch {
+	case lease.Owner == "":
+		return t.take(ctx, lease, "free")
+	case refresher.ParseIdentity(lease.Owner).Process == "":
+		return t.take(ctx, lease, "stolen from a KCL worker above its share")
+	}
+	err := t.take(ctx, lease, "its holder has ended")
+	if err == nil {
+		t.cfg.Metrics.Add(metrics.LeasesExpired, metrics.Labels{Group: t.cfg.Group}, 1)
 	}
 	return err
 }

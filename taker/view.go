@@ -7,52 +7,68 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
+// The leader and the next in line keep a close watch even in a large group.
+const watchers = 3
+
 // A view is the group as this worker sees it at one moment.
 type view struct {
 	members map[string]member // every roster row, this worker's included
 	workers []Worker          // the live ones with this worker's prefix, by key
 	me      int
-	leader  string
-	total   int
-	news    int64
+	// line is the leader, and those who would follow it.
+	line  []string
+	total int
+	held  int
+	news  int64
 }
 
 func (t *Taker) view() view {
 	members, news := t.roster.snapshot()
 	status := t.renewer.Status()
-	members[t.key] = member{row: refresher.Lease{Key: t.key, Owner: t.key, Worker: status}, id: t.cfg.WorkerID}
-	v := view{members: members, news: news + status.Mark}
+	members[t.key] = member{row: &refresher.Lease{Key: t.key, Owner: t.key, Worker: status}, id: t.cfg.WorkerID}
+	v := view{members: members, news: news + status.Mark, workers: make([]Worker, 0, len(members))}
 	for key, m := range members {
-		if !m.ended() && !m.unreadable && m.row.Worker.Prefix == status.Prefix {
-			v.workers = append(v.workers, Worker{Key: key, Standing: v.standing(m), Held: m.row.Worker.Held, Wants: m.row.Worker.Wants})
-			v.total += m.row.Worker.Held
+		if w := &m.row.Worker; !m.ended() && !m.unreadable && w.Prefix == status.Prefix {
+			v.workers = append(v.workers, Worker{Key: key, Standing: v.standing(m), Capacity: w.Capacity, Held: w.Held, Wants: w.Wants})
+			v.held += w.Held
 		}
 	}
-	v.me = sortWorkers(v.workers, t.key)
+	sortWorkers(v.workers)
+	v.me, _ = findWorker(v.workers, t.key)
 	// A full worker may be one that cannot list, so it leads only if all are full.
-	for _, standing := range []Standing{Full, Open} {
-		if i := slices.IndexFunc(v.workers, func(w Worker) bool { return w.Standing == standing }); i >= 0 {
-			v.leader = v.workers[i].Key
+	for _, standing := range []Standing{Open, Full} {
+		for _, w := range v.workers {
+			if w.Standing == standing && len(v.line) < watchers {
+				v.line = append(v.line, w.Key)
+			}
+		}
+	}
+	lead := v.lead()
+	for _, trade := range lead.Trades {
+		if to, ok := findWorker(v.workers, trade.To); ok && v.workers[to].Standing == Open {
+			v.workers[to].Trades = append(v.workers[to].Trades, refresher.Want{Key: trade.Key, Holder: trade.From})
 		}
 	}
 	// Until a new leader has counted, the last total stands.
-	if lead := v.lead(); lead.Leads {
+	if lead.Leads {
 		t.lastTotal.Store(int64(lead.Total))
 	}
-	if total := t.lastTotal.Load(); total >= 0 {
-		v.total = int(total)
+	if v.total = int(t.lastTotal.Load()); v.total < 0 {
+		v.total = v.held
 	}
 	return v
 }
 
-// sortWorkers returns the place of the worker with the key.
-func sortWorkers(workers []Worker, key string) int {
+func sortWorkers(workers []Worker) {
 	slices.SortFunc(workers, func(a, b Worker) int { return strings.Compare(a.Key, b.Key) })
-	return slices.IndexFunc(workers, func(w Worker) bool { return w.Key == key })
+}
+
+func findWorker(workers []Worker, key string) (int, bool) {
+	return slices.BinarySearchFunc(workers, key, func(w Worker, key string) int { return strings.Compare(w.Key, key) })
 }
 
 func (v view) standing(m member) Standing {
-	switch w := m.row.Worker; {
+	switch w := &m.row.Worker; {
 	case m.late(), w.State == refresher.Joining && len(v.elders(m)) > 0:
 		return Silent
 	case w.State == refresher.Draining:
@@ -83,13 +99,25 @@ func (v view) elders(m member) []member {
 }
 
 // lead returns what the leader has published.
-func (v view) lead() refresher.Worker { return v.members[v.leader].row.Worker }
+func (v view) lead() refresher.Worker {
+	if len(v.line) == 0 {
+		return refresher.Worker{}
+	}
+	return v.members[v.line[0]].row.Worker
+}
 
 func (v view) self() Worker { return v.workers[v.me] }
 
-func (v view) leads() bool { return v.leader == v.self().Key }
+func (v view) leads() bool { return len(v.line) > 0 && v.line[0] == v.self().Key }
 
-func (v view) needy() bool { return v.self().Held < Shares(v.workers, v.total)[v.me] }
+// needy says of each worker whether it is below its share.
+func (v view) needy() []bool {
+	needy := make([]bool, len(v.workers))
+	for w, share := range Shares(v.workers, v.total) {
+		needy[w] = v.workers[w].Held < share
+	}
+	return needy
+}
 
 // sameShape reports whether a plan made from other would still be the plan,
 // apart from the moves made since.

@@ -80,6 +80,9 @@ func (f *consumeFlags) add(cmd *cobra.Command) {
 	set.StringVar(&f.from, "from", "oldest", "where a new group starts: oldest, latest or an RFC 3339 time")
 	set.DurationVar(&f.cfg.LeaseDuration, "lease-duration", renewer.DefaultLeaseDuration, "how long a silent worker keeps its shards")
 	set.DurationVar(&f.cfg.CheckpointEvery, "checkpoint-every", consumer.DefaultCheckpointEvery, "how often to store each shard's position")
+	set.IntVar(&f.cfg.MaxLeases, "max-shards", 0, "the most shards this worker reads (default: no limit)")
+	set.IntVar(&f.cfg.Weight, "weight", 0, "this worker's size relative to the others, from 1 to 1000 (default 1)")
+	set.BoolVar(&f.cfg.BalanceByLoad, "balance-by-load", false, "exchange shards with other workers to even out bytes a second")
 	set.BoolVar(&f.table.NoCreate, "no-create-table", false, "fail if the table is missing, instead of creating it")
 	set.BoolVar(&f.table.SingleWriterRegion, "single-writer-region", false, "accept a global table: workers run in one region only")
 }

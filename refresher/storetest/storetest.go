@@ -84,7 +84,7 @@ func (s suite) holds(want ...refresher.Lease) {
 
 func full() refresher.Lease {
 	return refresher.Lease{
-		Key: "k", Owner: "o", Counter: 1<<62 + 1, WriteID: "w", OwnerSwitches: 3, Parents: []string{"p1", "p2"}, Retired: true,
+		Key: "k", Owner: "o", Counter: 1<<62 + 1, WriteID: "w", OwnerSwitches: 3, Parents: []string{"p1", "p2"}, Retired: true, Load: 1 << 40,
 		Progress: refresher.Progress{
 			Checkpoint: refresher.Checkpoint{Position: strings.Repeat("9", 129), SubSequence: 4, Time: time.Unix(1_800_000_000, 123_456_789).UTC()},
 			Fields:     map[string]string{"a": "1", "empty": ""},
@@ -103,8 +103,10 @@ func (s suite) roundTrip() {
 		State: refresher.Draining, Duration: 1500 * time.Millisecond, Prefix: "p/", Exclusive: true, Full: true,
 		Held: 2, Digest: 1<<32 - 1, Mark: 7, Wants: []refresher.Want{{Key: "z", Holder: "h"}, {Key: "a", Holder: "h"}},
 		Leads: true, Suspects: []string{"s"}, Unwanted: []string{"u2", "u1"},
+		Capacity: refresher.Capacity{Max: 9, Weight: 2, LoadFloor: 5}, Trades: []refresher.Trade{{Key: "k", From: "a", To: "b"}},
 	}}
-	for kind, lease := range map[refresher.Kind]refresher.Lease{refresher.Leases: full(), refresher.Roster: worker} {
+	order := refresher.Lease{Key: "k", Order: refresher.Order{Take: []refresher.Want{{Key: "free"}}, Ask: worker.Worker.Wants}}
+	for kind, lease := range map[refresher.Kind]refresher.Lease{refresher.Leases: full(), refresher.Roster: worker, refresher.Orders: order} {
 		s.space.Kind = kind
 		s.holds(s.create(lease))
 		bare := refresher.Lease{Key: "k", Counter: 5}
@@ -192,7 +194,7 @@ func (s suite) spaces() {
 		groups = odd[:1]
 	}
 	stored := map[refresher.Space]refresher.Lease{}
-	for _, kind := range []refresher.Kind{refresher.Leases, refresher.Roster, refresher.Streams} {
+	for _, kind := range []refresher.Kind{refresher.Leases, refresher.Roster, refresher.Orders, refresher.Streams} {
 		for _, group := range groups {
 			s.space = refresher.Space{Kind: kind, Group: group}
 			stored[s.space] = s.create(refresher.Lease{Key: "k", Counter: int64(len(stored))})

@@ -1,0 +1,122 @@
+package layout
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/feature/dynamodb/attributevalue"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// format is the version of what is stored.
+const format = 1
+
+// row is a lease as stored. Where KCL has an attribute, its name and type are KCL's.
+type row struct {
+	Key         string   `dynamodbav:"leaseKey"`
+	Owner       string   `dynamodbav:"leaseOwner,omitempty"`
+	Counter     *int64   `dynamodbav:"leaseCounter"`
+	Switches    *int64   `dynamodbav:"ownerSwitchesSinceCheckpoint,omitempty"`
+	Parents     []string `dynamodbav:"parentShardId,stringset,omitempty"`
+	Position    string   `dynamodbav:"checkpoint,omitempty"`
+	SubSequence *int64   `dynamodbav:"checkpointSubSequenceNumber,omitempty"`
+
+	Format  int               `dynamodbav:"format"`
+	WriteID string            `dynamodbav:"writeId,omitempty"`
+	Time    *time.Time        `dynamodbav:"checkpointTime,omitempty"`
+	Retired bool              `dynamodbav:"retired,omitempty"`
+	Load    int64             `dynamodbav:"load,omitempty"`
+	Fields  map[string]string `dynamodbav:"appFields,omitempty"`
+	Worker  *workerRow        `dynamodbav:"worker,omitempty"`
+	Take    []wantRow         `dynamodbav:"take,omitempty"`
+	Ask     []wantRow         `dynamodbav:"ask,omitempty"`
+}
+
+// Encode returns a lease's item, key included.
+func (at Location) Encode(l refresher.Lease) (Item, error) {
+	r := row{
+		Key: l.Key, Owner: l.Owner, Counter: &l.Counter, Position: l.Checkpoint.Position,
+		Format: format, WriteID: l.WriteID, Retired: l.Retired, Load: l.Load,
+		Worker: encodeWorker(l.Worker), Take: convert(l.Order.Take, encodeWant), Ask: convert(l.Order.Ask, encodeWant),
+	}
+	// KCL cannot read a lease without these. In our own tables a zero is left out.
+	if at.IsKCL() || l.OwnerSwitches != 0 {
+		r.Switches = &l.OwnerSwitches
+	}
+	if at.IsKCL() || l.Checkpoint.SubSequence != 0 {
+		r.SubSequence = &l.Checkpoint.SubSequence
+	}
+	if !l.Checkpoint.Time.IsZero() {
+		r.Time = aws.Time(l.Checkpoint.Time.UTC())
+	}
+	if len(l.Parents) > 0 { // DynamoDB has no empty set
+		r.Parents = l.Parents
+	}
+	if len(l.Fields) > 0 {
+		r.Fields = l.Fields
+	}
+	it, err := attributevalue.MarshalMap(r)
+	if err != nil {
+		return nil, fmt.Errorf("%w lease %q: %w", refresher.ErrInvalid, l.Key, err)
+	}
+	maps.Copy(it, at.Key(l.Key))
+	return it, nil
+}
+
+// Decode returns an item's lease, or a [refresher.ErrUnreadable].
+func Decode(it Item) (refresher.Lease, error) {
+	// The version comes first, because a later format may not parse as this one.
+	if n, ok := it["format"].(*types.AttributeValueMemberN); ok {
+		if version, _ := strconv.Atoi(n.Value); version > format {
+			return refresher.Lease{}, fmt.Errorf("%w: %q has format %d and this release reads format %d; upgrade shardlease",
+				refresher.ErrNewerFormat, KeyOf(it), version, format)
+		}
+	}
+	var r row
+	err := attributevalue.UnmarshalMap(it, &r)
+	if err == nil {
+		err = r.check(it)
+	}
+	if err != nil {
+		return refresher.Lease{}, fmt.Errorf("%w %q: %w", refresher.ErrUnreadable, KeyOf(it), err)
+	}
+	slices.Sort(r.Parents)
+	return refresher.Lease{
+		Key: r.Key, Owner: r.Owner, Counter: *r.Counter, WriteID: r.WriteID,
+		OwnerSwitches: aws.ToInt64(r.Switches), Parents: r.Parents, Retired: r.Retired, Load: r.Load,
+		Progress: refresher.Progress{
+			Checkpoint: refresher.Checkpoint{Position: r.Position, SubSequence: aws.ToInt64(r.SubSequence), Time: aws.ToTime(r.Time)},
+			Fields:     r.Fields,
+		},
+		Worker: r.Worker.decode(),
+		Order:  refresher.Order{Take: convert(r.Take, wantRow.decode), Ask: convert(r.Ask, wantRow.decode)},
+	}, nil
+}
+
+// check refuses what parses but would make every condition on the row fail.
+func (r row) check(it Item) error {
+	if _, isNumber := it[AttrCounter].(*types.AttributeValueMemberN); !isNumber || r.Counter == nil {
+		return errors.New(AttrCounter + " is missing or not a number")
+	}
+	if _, isText := it[AttrOwner].(*types.AttributeValueMemberS); it[AttrOwner] != nil && (!isText || r.Owner == "") {
+		return errors.New(AttrOwner + " is empty or not a string; remove the attribute to free the lease")
+	}
+	if r.Load < 0 {
+		return errors.New("load is negative")
+	}
+	return r.Worker.check()
+}
+
+func convert[From, To any](list []From, one func(From) To) (converted []To) {
+	for _, element := range list {
+		converted = append(converted, one(element))
+	}
+	return converted
+}
