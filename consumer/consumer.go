@@ -18,6 +18,8 @@ import (
 // DefaultCheckpointEvery is the default of [Config.CheckpointEvery].
 const DefaultCheckpointEvery = 10 * time.Second
 
+const minCheckpointEvery = 10 * time.Millisecond
+
 // Config describes a consumer. It needs a Store, a Source and a Handler.
 type Config struct {
 	Store   refresher.Store
@@ -64,8 +66,8 @@ func New(cfg Config) (*Consumer, error) {
 		return nil, fmt.Errorf("%w source: none given", refresher.ErrInvalid)
 	case cfg.Handler == nil:
 		return nil, fmt.Errorf("%w handler: none given", refresher.ErrInvalid)
-	case cfg.CheckpointEvery < 0:
-		return nil, fmt.Errorf("%w checkpoint interval %v: it is negative", refresher.ErrInvalid, cfg.CheckpointEvery)
+	case cfg.CheckpointEvery != 0 && cfg.CheckpointEvery < minCheckpointEvery:
+		return nil, fmt.Errorf("%w checkpoint interval %v: it must be at least %v", refresher.ErrInvalid, cfg.CheckpointEvery, minCheckpointEvery)
 	}
 	if err := refresher.CheckName("stream name", cfg.Source.Name(), refresher.MaxName); err != nil {
 		return nil, err

@@ -14,6 +14,9 @@ type Source interface {
 	// Describe returns an error that wraps [refresher.ErrInvalid] if there is no
 	// such stream, or [refresher.ErrDenied] if it may not be read.
 	Describe(ctx context.Context) (Stream, error)
+	// CheckAccess returns an error that wraps [refresher.ErrDenied] if the
+	// shards may not be listed or read. A worker calls it as it starts.
+	CheckAccess(ctx context.Context) error
 	// Shards lists every shard that may still hold records, or fails.
 	Shards(ctx context.Context) ([]Shard, error)
 	// NewReader returns a reader of the records after a checkpoint. That is a

@@ -55,16 +55,22 @@ func (c *Consumer) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := c.cfg.Source.CheckAccess(ctx); err != nil {
+		return err
+	}
 	start, err := c.cfg.From.checkpoint(stream)
 	if err != nil {
 		return err
 	}
-	traits, err := c.cfg.Store.Open(ctx)
+	traits, err := c.cfg.Store.Open(ctx, refresher.Leases)
 	if err != nil {
 		return err
 	}
 	if traits.KCL {
 		return fmt.Errorf("%w: it has KCL's layout, and a consumer cannot take over KCL's checkpoints; use a native table", refresher.ErrTable)
+	}
+	if _, err := c.cfg.Store.Open(ctx, refresher.Streams); err != nil {
+		return err
 	}
 	name := c.cfg.Source.Name()
 	pins := refresher.New(c.cfg.Store, refresher.Space{Kind: refresher.Streams, Group: c.cfg.Group}, pinTimeout)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -21,15 +22,16 @@ type Config struct {
 	Store   refresher.Store
 	Handler Handler
 
-	// Keys is a fixed set of keys to share.
+	// Keys is a fixed set of keys to share. All workers should have the same:
+	// while they differ, the list of the group's leader is the one that counts.
 	Keys []string
 	// Discover returns a set of keys that can change. One worker of the group
 	// calls it, every lease duration and after [Coordinator.Refresh]. A key that
 	// it leaves out is retired, and keeps its progress in case it returns. So it
 	// must fail rather than return only some.
 	Discover func(context.Context) ([]Spec, error)
-	// KeyPrefix limits the worker to the keys that begin with it. Workers
-	// balance with those that have the same prefix, and leave other keys alone.
+	// KeyPrefix, with which every key must begin, divides a group. A worker
+	// shares leases only with those that have exactly the same prefix.
 	KeyPrefix string
 
 	Options
@@ -127,6 +129,21 @@ func (c Config) check() error {
 		}
 	}
 	return nil
+}
+
+// handler reports a key that came from another worker's list, which most likely
+// means that two applications share a group by mistake.
+func (c Config) handler() Handler {
+	if c.Discover != nil {
+		return c.Handler
+	}
+	keys := slices.Sorted(slices.Values(c.Keys))
+	return func(ctx context.Context, lease *Lease) error {
+		if _, listed := slices.BinarySearch(keys, lease.Key()); !listed {
+			lease.Report("workers disagree about the keys", errors.New("this one is not among this worker's Keys; give different applications different groups"))
+		}
+		return c.Handler(ctx, lease)
+	}
 }
 
 func (c Config) discover() taker.Discover {

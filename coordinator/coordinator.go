@@ -18,6 +18,9 @@ import (
 	"github.com/shardlease/shardlease/taker"
 )
 
+// How long a stopping worker tries to store its last progress.
+const leaveTimeout = 10 * time.Second
+
 // A Coordinator is one worker.
 type Coordinator struct {
 	renewer  *renewer.Renewer
@@ -37,7 +40,7 @@ func New(cfg Config) (*Coordinator, error) {
 		return nil, err
 	}
 	timeout := cmp.Or(cfg.HandoffTimeout, max(30*time.Second, 3*r.Config().LeaseDuration))
-	return &Coordinator{renewer: r, host: newHost(r, cfg.Handler, timeout), discover: cfg.discover(), log: r.Config().Logger}, nil
+	return &Coordinator{renewer: r, host: newHost(r, cfg.handler(), timeout), discover: cfg.discover(), log: r.Config().Logger}, nil
 }
 
 // Run joins the group and works until ctx is cancelled. Then it drains: it goes
@@ -115,7 +118,7 @@ func (c *Coordinator) rejoin(ctx context.Context) error {
 func (c *Coordinator) leave(ctx context.Context) error {
 	c.host.stopAll()
 	stuck := c.host.stuckError()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*c.renewer.Config().CallTimeout())
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	if err := c.renewer.Leave(ctx); err != nil {
 		return errors.Join(stuck, fmt.Errorf("leaving the group, so the last progress may not be stored: %w", err))

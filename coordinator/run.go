@@ -39,7 +39,7 @@ func (r *run) supervise(previous *run) {
 	go func() {
 		defer r.host.exited(r)
 		if previous != nil {
-			<-previous.returned
+			r.follow(previous)
 		}
 		close(started)
 		r.work(ctx)
@@ -64,6 +64,16 @@ func (r *run) supervise(previous *run) {
 	}
 	cancel(ErrHandedOver)
 	r.release(told)
+}
+
+// follow waits until the key's previous handler has returned.
+func (r *run) follow(previous *run) {
+	const problem = "cannot start the handler"
+	if pace.Bell(previous.returned).Wait(context.Background(), time.Second); !closed(previous.returned) {
+		r.lease.Report(problem, errors.New(reasonStuck))
+		<-previous.returned
+		r.lease.Report(problem, nil)
+	}
 }
 
 func (r *run) await() error {

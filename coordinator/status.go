@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -50,7 +51,8 @@ func ReadStatus(ctx context.Context, store refresher.Store, group string) (Statu
 	if err != nil {
 		return Status{}, err
 	}
-	if _, err := store.Open(ctx); err != nil {
+	traits, err := store.Open(ctx, refresher.Leases)
+	if err != nil {
 		return Status{}, err
 	}
 	leases, err := r.Leases().List(ctx, refresher.Consistent)
@@ -61,8 +63,12 @@ func ReadStatus(ctx context.Context, store refresher.Store, group string) (Statu
 	if err != nil {
 		return Status{}, err
 	}
-	roster, err := r.Roster().List(ctx, refresher.Consistent)
-	if err != nil {
+	var roster refresher.Listing
+	if _, err = store.Open(ctx, refresher.Roster); err == nil {
+		roster, err = r.Roster().List(ctx, refresher.Consistent)
+	}
+	// A table that only KCL has used has no roster beside it.
+	if err != nil && (!traits.KCL || !errors.Is(err, refresher.ErrTable)) {
 		return Status{}, err
 	}
 	return Status{Workers: describeWorkers(roster, leases), Leases: describeLeases(roster, leases, waiting)}, nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/smithy-go"
 
@@ -22,6 +23,12 @@ type option = func(*dynamodb.Options)
 // of a lease. The refresher retries writes itself, on the lease's time scale.
 func once(o *dynamodb.Options) { o.RetryMaxAttempts = 1 }
 
+// briskly keeps the SDK's retries of a read, but not its long sleeps: they
+// would run into the deadline, and the throttle would be reported as a time-out.
+func briskly(o *dynamodb.Options) {
+	o.Retryer = retry.AddWithMaxBackoffDelay(o.Retryer, 50*time.Millisecond)
+}
+
 // call makes one API call with a deadline, counts it and sorts its error.
 func call[In, Out any](
 	ctx context.Context, s *Store, operation, table string,
@@ -30,7 +37,7 @@ func call[In, Out any](
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	s.cfg.Metrics.Add(metrics.DynamoDBCalls, metrics.Labels{Operation: operation}, 1)
-	out, err := api(ctx, in, options...)
+	out, err := api(ctx, in, append(options, briskly)...)
 	if err != nil {
 		return nil, fmt.Errorf("%w: dynamodb:%s on table %q: %w", classify(err), operation, table, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -22,37 +23,34 @@ var tableName = regexp.MustCompile(`^(arn:[^/]+:table/)?[a-zA-Z0-9_.-]{3,255}$`)
 // Open implements [refresher.Store]. It creates a missing table, refuses an
 // unfit one, and tries each action once, so that a missing permission is named
 // now and not in the middle of a failover.
-func (s *Store) Open(ctx context.Context) (refresher.Traits, error) {
-	l := s.tables.Load()
-	if l == nil {
-		var err error
-		if l, err = s.findTables(ctx); err != nil {
+func (s *Store) Open(ctx context.Context, kinds ...refresher.Kind) (refresher.Traits, error) {
+	if s.client == nil {
+		return refresher.Traits{}, fmt.Errorf("%w DynamoDB client: it is nil", refresher.ErrInvalid)
+	}
+	if s.tables.Load() == nil {
+		name, kcl, err := s.openTable(ctx, s.cfg.Table)
+		if err != nil {
 			return refresher.Traits{}, err
 		}
-		s.tables.Store(l)
+		found := &tables{native: s.cfg.Table}
+		if kcl {
+			found = &tables{kcl: s.cfg.Table, kclName: name}
+		}
+		s.tables.CompareAndSwap(nil, found)
 	}
-	return refresher.Traits{KCL: l.kcl != ""}, nil
-}
-
-func (s *Store) findTables(ctx context.Context) (*tables, error) {
-	if s.client == nil {
-		return nil, fmt.Errorf("%w DynamoDB client: it is nil", refresher.ErrInvalid)
+	t := *s.tables.Load()
+	if t.native == "" && slices.ContainsFunc(kinds, func(kind refresher.Kind) bool { return kind != refresher.Leases }) {
+		t.native = cmp.Or(s.cfg.RosterTable, s.cfg.Table+"-shardlease")
+		_, kcl, err := s.openTable(ctx, t.native)
+		if kcl {
+			err = fmt.Errorf("%w: the roster table %q has KCL's key schema and needs the native one", refresher.ErrTable, t.native)
+		}
+		if err != nil {
+			return refresher.Traits{}, err
+		}
+		s.tables.Store(&t)
 	}
-	name, kcl, err := s.openTable(ctx, s.cfg.Table)
-	if err != nil {
-		return nil, err
-	}
-	if !kcl {
-		return &tables{native: s.cfg.Table}, nil
-	}
-	roster := cmp.Or(s.cfg.RosterTable, s.cfg.Table+"-shardlease")
-	if _, kcl, err = s.openTable(ctx, roster); err != nil {
-		return nil, err
-	}
-	if kcl {
-		return nil, fmt.Errorf("%w: the roster table %q has KCL's key schema and needs the native one", refresher.ErrTable, roster)
-	}
-	return &tables{native: roster, kcl: s.cfg.Table, kclName: name}, nil
+	return refresher.Traits{KCL: t.kcl != ""}, nil
 }
 
 // openTable returns the table's plain name, and whether it has KCL's layout.

@@ -191,3 +191,13 @@ func TestL21DeniedActionIsNamedOnOpening(t *testing.T) {
 		check.Equal(t, "a reader is refused for "+denied, err != nil, denied == "DescribeTable")
 	}
 }
+
+func TestThrottledReadIsReportedAsThatAndNotAsATimeOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := opened(t, func(string, string) (int, string) { return testserver.Fault("ThrottlingException") })
+		for range 10 {
+			_, err := refresher.New(store, leases, refresher.MinDuration/4).Get(t.Context(), "k")
+			check.Is(t, err, refresher.ErrThrottled)
+		}
+	})
+}

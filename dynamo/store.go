@@ -42,7 +42,7 @@ type Store struct {
 
 // tables names the tables of an opened store.
 type tables struct {
-	native  string
+	native  string // "" until a KCL table's roster table has been opened
 	kcl     string // "" unless the leases are in a KCL table
 	kclName string // the same, but never an ARN
 }
@@ -58,7 +58,7 @@ func New(client *dynamodb.Client, cfg Config) *Store {
 
 func (s *Store) locate(space refresher.Space) (layout.Location, error) {
 	switch t := s.tables.Load(); {
-	case t == nil:
+	case t == nil, t.native == "" && space.Kind != refresher.Leases:
 		return layout.Location{}, fmt.Errorf("%w use of table %q: the store has not been opened", refresher.ErrInvalid, s.cfg.Table)
 	case t.kcl == "":
 		return layout.Native(t.native, space), nil

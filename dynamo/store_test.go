@@ -79,7 +79,7 @@ func TestUnfitTablesAreRefused(t *testing.T) {
 		"DescribeTable on table \"" + missing: {Table: missing, ReadOnly: true},
 		"roster table":                        {Table: kcl, RosterTable: kcl},
 	} {
-		_, err := dynamo.New(client, cfg).Open(t.Context())
+		_, err := dynamo.New(client, cfg).Open(t.Context(), refresher.Roster)
 		check.Is(t, err, refresher.ErrTable, word)
 	}
 	for _, name := range []string{"", "ab", "has space"} {
@@ -107,7 +107,7 @@ func TestKCLTableStaysAsKCLReadsIt(t *testing.T) {
 	}
 	put(t, client, table, java, item{"leaseKey": s("Leader"), "entityType": s("LEADER")})
 	store := dynamo.New(client, dynamo.Config{Table: table})
-	traits, err := store.Open(ctx)
+	traits, err := store.Open(ctx, refresher.Leases, refresher.Roster)
 	check.OK(t, err)
 	check.Equal(t, "traits", traits, refresher.Traits{KCL: true})
 
@@ -158,7 +158,7 @@ func TestFormat1(t *testing.T) {
 	}{
 		refresher.Leases: {
 			refresher.Lease{
-				Key: "orders/shardId-000000000001", Owner: "a~ABCDEFGHIJ1", Counter: 9, WriteID: "W", OwnerSwitches: 2, Parents: []string{"p"}, Retired: true,
+				Key: "orders/shardId-000000000001", PrefixLen: 7, Load: 8, Owner: "a~ABCDEFGHIJ1", Counter: 9, WriteID: "W", OwnerSwitches: 2, Parents: []string{"p"}, Retired: true,
 				Progress: refresher.Progress{
 					Checkpoint: refresher.Checkpoint{Position: "42", SubSequence: 1, Time: time.Date(2027, 1, 2, 3, 4, 5, 6e6, time.UTC)},
 					Fields:     map[string]string{"f": "v"},
@@ -166,23 +166,33 @@ func TestFormat1(t *testing.T) {
 			},
 			item{
 				"leaseSpace": s("leases#9#g"), "leaseKey": s("orders/shardId-000000000001"), "leaseOwner": s("a~ABCDEFGHIJ1"), "leaseCounter": n("9"),
-				"format": n("1"), "writeId": s("W"), "ownerSwitchesSinceCheckpoint": n("2"), "retired": yes,
+				"format": n("1"), "writeId": s("W"), "ownerSwitchesSinceCheckpoint": n("2"), "retired": yes, "prefixLen": n("7"), "load": n("8"),
 				"parentShardId": &types.AttributeValueMemberSS{Value: []string{"p"}},
 				"checkpoint":    s("42"), "checkpointSubSequenceNumber": n("1"), "checkpointTime": s("2027-01-02T03:04:05.006Z"),
 				"appFields": &types.AttributeValueMemberM{Value: item{"f": s("v")}},
+			},
+		},
+		refresher.Orders: {
+			refresher.Lease{Key: "a~ABCDEFGHIJ1", Order: refresher.Order{Take: []refresher.Want{{Key: "free"}}, Ask: []refresher.Want{{Key: "k", Holder: "h"}}}},
+			item{
+				"leaseSpace": s("orders#10#g"), "leaseKey": s("a~ABCDEFGHIJ1"), "leaseCounter": n("0"), "format": n("1"),
+				"take": list(&types.AttributeValueMemberM{Value: item{"key": s("free")}}),
+				"ask":  list(&types.AttributeValueMemberM{Value: item{"key": s("k"), "of": s("h")}}),
 			},
 		},
 		refresher.Roster: {
 			refresher.Lease{Key: "a~ABCDEFGHIJ1", Owner: "self", Counter: 3, WriteID: "W", Worker: refresher.Worker{
 				State: refresher.Active, Duration: 10 * time.Second, Prefix: "orders/", Exclusive: true, Full: true, Held: 4, Digest: 5, Mark: 6,
 				Wants: []refresher.Want{{Key: "k", Holder: "h"}}, Leads: true, Total: 7, Suspects: []string{"s"}, Unwanted: []string{"u"},
+				Capacity: refresher.Capacity{Max: 8, Weight: 2, LoadFloor: 9}, Trades: []refresher.Trade{{Key: "k", From: "f", To: "t"}},
 			}},
 			item{
 				"leaseSpace": s("roster#0#g"), "leaseKey": s("a~ABCDEFGHIJ1"), "leaseOwner": s("self"), "leaseCounter": n("3"), "format": n("1"), "writeId": s("W"),
 				"worker": &types.AttributeValueMemberM{Value: item{
 					"state": s("active"), "ms": n("10000"), "pre": s("orders/"), "excl": yes, "full": yes, "held": n("4"), "sum": n("5"), "mark": n("6"),
 					"wants": list(&types.AttributeValueMemberM{Value: item{"key": s("k"), "of": s("h")}}),
-					"total": n("7"), "suspects": list(s("s")), "unwanted": list(s("u")),
+					"total": n("7"), "suspects": list(s("s")), "unwanted": list(s("u")), "max": n("8"), "wt": n("2"), "floor": n("9"),
+					"trades": list(&types.AttributeValueMemberM{Value: item{"key": s("k"), "of": s("f"), "to": s("t")}}),
 				}},
 			},
 		},

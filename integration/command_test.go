@@ -21,7 +21,7 @@ import (
 
 func TestWrongSettingsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
 	c := newCluster(t, 1)
-	long := strings.Repeat("x", 300)
+	long, kcl := strings.Repeat("x", 300), testserver.CreateTable(t, c.dynamo, "leaseKey")
 	for words, flags := range map[string][]string{
 		"--group: it is empty":         {"--group", ""},
 		"--worker: it is empty":        {"--worker", ""},
@@ -31,6 +31,10 @@ func TestWrongSettingsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
 		"--lease-duration 0s":          {"--lease-duration", "0s"},
 		"--checkpoint-every -1s":       {"--checkpoint-every", "-1s"},
 		`--from "yesterday"`:           {"--from", "yesterday"},
+		"checkpoint interval 1ns":      {"--checkpoint-every", "1ns"},
+		"weight 1001":                  {"--weight", "1001"},
+		"maximum of leases -1":         {"--max-shards", "-1"},
+		"KCL's layout":                 {"--table", kcl},
 		"in the future":                {"--from", "2999-01-01T00:00:00Z"},
 		`"missing": it does not exist`: {"--stream", "missing"},
 		"invalid stream name":          {"--stream", "a b"},
@@ -46,8 +50,11 @@ func TestWrongSettingsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
 	_, stderr, code := c.run("status", "--table", c.table)
 	check.Contains(t, stderr, "table missing or wrong", c.table)
 	check.Equal(t, "exit code", code, 1)
-	_, err := c.dynamo.DescribeTable(t.Context(), &dynamodb.DescribeTableInput{TableName: &c.table})
-	check.Equal(t, "no table was created", err != nil, true)
+	check.Equal(t, "leases in a KCL table", len(c.statusCommand("--table", kcl).Leases), 0)
+	for _, table := range []string{c.table, kcl + "-shardlease"} {
+		_, err := c.dynamo.DescribeTable(t.Context(), &dynamodb.DescribeTableInput{TableName: &table})
+		check.Equal(t, table+" was not created", err != nil, true)
+	}
 }
 
 func TestL21L22GroupsWithOddNamesShareATableMadeBeforehand(t *testing.T) {

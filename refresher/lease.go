@@ -10,6 +10,8 @@ import (
 type Lease struct {
 	// Key identifies the lease within its space.
 	Key string
+	// PrefixLen is the length of the key prefix of the workers that the lease is for.
+	PrefixLen int
 	// Owner is the holder's roster key, a KCL worker's id, or "" when free.
 	Owner string
 	// Counter rises by one with every write.
@@ -66,6 +68,9 @@ func (p Progress) Finished() bool { return p.Checkpoint.Position == ShardEnd }
 
 // Closed reports whether the lease is finished or retired, so is not to be run.
 func (l Lease) Closed() bool { return l.Retired || l.Finished() }
+
+// Prefix returns the key prefix of the workers that the lease is for.
+func (l Lease) Prefix() string { return l.Key[:min(max(l.PrefixLen, 0), len(l.Key))] }
 
 // SameVersion reports whether a write that expects l may replace other.
 func (l Lease) SameVersion(other Lease) bool {

@@ -9,9 +9,10 @@ import "context"
 // A write that returns any error other than [ErrConflict] may have landed, or
 // may land later.
 type Store interface {
-	// Open checks and prepares the store. It comes before any other call, and
-	// may be repeated. It alone is given no deadline, and must set its own.
-	Open(ctx context.Context) (Traits, error)
+	// Open checks and prepares the store for spaces of the given kinds. It comes
+	// before any other call on them, and may be repeated. It alone is given no
+	// deadline, and must set its own.
+	Open(ctx context.Context, kinds ...Kind) (Traits, error)
 	// Get returns the latest version of a row, or [ErrNotFound].
 	Get(ctx context.Context, space Space, key string) (Lease, error)
 	// List returns every row of a space, in any order. It need not be a snapshot.

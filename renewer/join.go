@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"go.uber.org/zap"
 
 	"github.com/shardlease/shardlease/internal/batch"
+	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/internal/term"
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -29,7 +29,7 @@ func (r *Renewer) Initialize(ctx context.Context) error {
 		return err
 	}
 	return batch.Each(listing.Leases, func(lease refresher.Lease) error {
-		if lease.Closed() || !strings.HasPrefix(lease.Key, r.cfg.KeyPrefix) {
+		if lease.Closed() || lease.Prefix() != r.cfg.KeyPrefix {
 			return nil
 		}
 		owner, listed := roster.Find(lease.Owner)
@@ -56,7 +56,7 @@ func (r *Renewer) Join(ctx context.Context) error {
 		return nil
 	}
 	if !r.joinedBefore {
-		traits, err := r.cfg.Store.Open(ctx)
+		traits, err := r.cfg.Store.Open(ctx, refresher.Leases, refresher.Roster, refresher.Orders)
 		if err != nil {
 			return err
 		}
@@ -148,14 +148,30 @@ func (r *Renewer) end(ctx context.Context, row *refresher.Handle) error {
 	}
 }
 
-// Leave releases every lease and ends the worker lease. Whatever it fails to
-// release can be taken once the worker lease has ended or expired.
+// Leave releases every lease and ends the worker lease. It keeps trying until
+// ctx ends or the worker lease is lost, since a release that fails takes the
+// last progress with it. Whatever it fails to release can be taken once the
+// worker lease has ended or expired.
 func (r *Renewer) Leave(ctx context.Context) error {
 	in := r.incarnation()
 	if in.row == nil {
 		return nil
 	}
+	backoff := pace.Backoff{Min: r.cfg.CallTimeout() / 50, Max: r.cfg.CallTimeout() / 5}
 	err := r.ClearCurrentlyHeldLeases(ctx)
+	for err != nil && in.term.Err() == nil && backoff.Wait(ctx) {
+		_ = r.renewWorker(ctx, in) // if this keeps failing, the term ends
+		err = r.ClearCurrentlyHeldLeases(ctx)
+	}
 	in.term.End(ErrHandedOver)
-	return errors.Join(err, r.end(ctx, in.row))
+	if cause := in.term.Err(); errors.Is(cause, ErrLost) {
+		err = cause
+	}
+	// With every lease released, a row that stays behind only has to expire.
+	endCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.cfg.CallTimeout())
+	defer cancel()
+	if err := r.end(endCtx, in.row); err != nil {
+		r.cfg.Logger.Warn("could not end the worker lease, so it will expire", zap.Error(err))
+	}
+	return err
 }

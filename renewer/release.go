@@ -117,6 +117,7 @@ func (r *Renewer) conclude(h *holding, err error) {
 		h.handle, h.parting = r.leases.Handle(conflict.Stored), refresher.Parting{}
 	case (err == nil || refresher.Moved(err)) && h.in.pending[h.key] == h:
 		delete(h.in.pending, h.key)
+		r.board.Report(problemLease, h.key, nil)
 		closed := h.parting.Retire || h.parting.Progress != nil && h.parting.Progress.Finished()
 		if closed || errors.Is(err, refresher.ErrNotFound) || errors.Is(err, refresher.ErrUnreadable) {
 			h.in.status.Mark++

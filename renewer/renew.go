@@ -13,6 +13,8 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
+const problemLease = "cannot renew or release lease"
+
 // Changes of status that come closer together than this share a write.
 const publishGap = 25 * time.Millisecond
 
@@ -59,20 +61,29 @@ func (r *Renewer) heartbeat(ctx context.Context, in *incarnation) {
 
 // tendLeases waits for no write, so that one slow row cannot hold up the others.
 func (r *Renewer) tendLeases(ctx context.Context, in *incarnation) {
-	const problem = "cannot renew or release lease"
-	defer r.board.Replace(problem, nil)
+	defer r.board.Replace(problemLease, nil)
 	group := batch.NewGroup()
 	defer group.Wait() //nolint:errcheck // its functions return nil
 	for pace.Sleep(ctx, r.cfg.LeaseDuration/20) {
 		for _, h := range r.due(in, r.cfg.renewEvery()) {
 			group.Go(func() error {
-				if err := r.tend(ctx, h); ctx.Err() == nil {
-					r.board.Report(problem, h.key, err)
+				if err := r.tend(ctx, h); err != nil && ctx.Err() == nil {
+					r.board.Report(problemLease, h.key, err)
+				}
+				// Checked afterwards, since another caller may have just settled it.
+				if !r.tracks(h) {
+					r.board.Report(problemLease, h.key, nil)
 				}
 				return nil
 			})
 		}
 	}
+}
+
+func (r *Renewer) tracks(h *holding) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return h.in.held[h.key] == h || h.in.pending[h.key] == h
 }
 
 // due reserves the holdings that need a write: pending ones, and with per-lease
@@ -138,7 +149,7 @@ func (r *Renewer) renewWorker(ctx context.Context, in *incarnation) error {
 	// Even a call that failed can have found that an earlier write landed.
 	sent := in.row.Sent()
 	in.term.Extend(r.cfg.deadline(sent))
-	if half := r.cfg.LeaseDuration / 2; time.Since(previous) > half {
+	if half := r.cfg.LeaseDuration / 2; sent.Sub(previous) > half {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		in.shakyUntil = time.Now().Add(half)

@@ -402,7 +402,7 @@ func TestUpdateSparesAPerLeaseRenewal(t *testing.T) {
 
 type kclStore struct{ memory.Store }
 
-func (*kclStore) Open(context.Context) (refresher.Traits, error) {
+func (*kclStore) Open(context.Context, ...refresher.Kind) (refresher.Traits, error) {
 	return refresher.Traits{KCL: true}, nil
 }
 

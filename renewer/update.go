@@ -50,6 +50,7 @@ func (r *Renewer) write(h *holding, write func(*refresher.Handle) error) error {
 	switch {
 	case err == nil:
 		h.term.Extend(r.cfg.deadline(handle.Sent()))
+		r.board.Report(problemLease, h.key, nil)
 	case refresher.Moved(err):
 		if r.withdraw(h, fmt.Errorf("%w: %w", ErrLost, err), nil) {
 			r.conclude(h, err)

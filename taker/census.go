@@ -4,17 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sort"
 	"strings"
 	"time"
 
 	"github.com/shardlease/shardlease/refresher"
 )
 
-const (
-	problemListing    = "cannot list the leases"
-	problemUnreadable = "unreadable lease row, skipped"
-)
+const problemListing = "cannot list the leases"
 
 // A census is a listing of the leases, with a view that is no older.
 type census struct {
@@ -35,14 +31,11 @@ func (t *Taker) takeCensus(ctx context.Context) (*census, error) {
 	if c.all, err = t.renewer.Leases().List(ctx, refresher.Consistent); err != nil {
 		return nil, err
 	}
-	other := func(key string) bool { return !strings.HasPrefix(key, t.cfg.KeyPrefix) }
-	// Keys with one prefix are next to each other.
-	rows := c.all.Leases
-	rows = rows[sort.Search(len(rows), func(i int) bool { return rows[i].Key >= t.cfg.KeyPrefix }):]
-	rows = rows[:sort.Search(len(rows), func(i int) bool { return other(rows[i].Key) })]
-	c.mine = refresher.Listing{Leases: rows, Unreadable: maps.Clone(c.all.Unreadable)}
-	maps.DeleteFunc(c.mine.Unreadable, func(key string, _ error) bool { return other(key) })
-	t.board.Replace(problemUnreadable, c.mine.Unreadable)
+	c.mine = refresher.Listing{Leases: c.all.Leases, Unreadable: maps.Clone(c.all.Unreadable)}
+	maps.DeleteFunc(c.mine.Unreadable, func(key string, _ error) bool { return !strings.HasPrefix(key, t.cfg.KeyPrefix) })
+	if other := func(l refresher.Lease) bool { return l.Prefix() != t.cfg.KeyPrefix }; slices.ContainsFunc(c.all.Leases, other) {
+		c.mine.Leases = slices.DeleteFunc(slices.Clone(c.all.Leases), other)
+	}
 	if c.waiting, err = t.renewer.Leases().Waiting(ctx, c.mine); err != nil {
 		return nil, err
 	}

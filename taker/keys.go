@@ -2,12 +2,14 @@ package taker
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/shardlease/shardlease/internal/batch"
+	"github.com/shardlease/shardlease/internal/guard"
 	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -48,7 +50,11 @@ func (t *Taker) syncKeys(ctx context.Context) {
 // lease merely for being newer than the list.
 func (t *Taker) sync(ctx context.Context, c, previous *census) error {
 	callCtx, cancel := context.WithTimeout(ctx, discoverTimeout)
-	specs, err := t.discover(callCtx)
+	var specs []Spec
+	err := guard.Call(func() (err error) {
+		specs, err = t.discover(callCtx)
+		return err
+	})
 	cancel()
 	if err != nil {
 		return err
@@ -68,7 +74,12 @@ func (t *Taker) sync(ctx context.Context, c, previous *census) error {
 		return nil
 	}
 
-	generations, refused := byGeneration(specs, t.cfg.KeyPrefix)
+	generations, refused := byGeneration(specs, func(spec Spec) error {
+		if lease, exists := c.all.Find(spec.Key); exists && lease.Prefix() != t.cfg.KeyPrefix {
+			return fmt.Errorf("%w lease key %q: it belongs to workers with the key prefix %q; use another group", refresher.ErrInvalid, spec.Key, lease.Prefix())
+		}
+		return spec.Check(t.cfg.KeyPrefix)
+	})
 	t.board.Replace(problemBadKey, refused)
 	for _, generation := range generations {
 		err := batch.Each(generation, func(spec Spec) error {
@@ -101,7 +112,7 @@ func (t *Taker) create(ctx context.Context, spec Spec, previous *census) error {
 				zap.String("lease", spec.Key), zap.String("lastSeenCheckpoint", lost.Checkpoint.Position))
 		}
 	}
-	_, err := t.renewer.Leases().Create(ctx, spec.lease())
+	_, err := t.renewer.Leases().Create(ctx, spec.lease(t.cfg.KeyPrefix))
 	return err
 }
 

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	problemUnowned = "nobody holds a runnable lease"
-	problemTidying = "cannot free expired leases or remove ended workers"
+	problemUnowned    = "nobody holds a runnable lease"
+	problemUnreadable = "unreadable lease row, skipped"
+	problemTidying    = "cannot free expired leases or remove ended workers"
 
 	// A settled group is audited once in this many lease durations.
 	auditEvery  = 6
@@ -103,6 +104,7 @@ func (l *leader) publish(c *census) {
 		}
 	}
 	l.board.Replace(problemUnowned, neglected)
+	l.board.Replace(problemUnreadable, c.mine.Unreadable)
 	l.setUnowned(len(unowned))
 	l.unreported = len(unowned) > len(neglected)
 
@@ -126,9 +128,8 @@ func (l *leader) tidy(ctx context.Context, c *census) {
 	}
 	// An owner outside the roster is judged as KCL judges, by the lease's own counter.
 	for _, still := range l.strangers.update(c, strangers, l.cfg.LeaseDuration) {
-		if lease, _ := c.mine.Find(still.key); l.renewer.Steady() {
-			expired = append(expired, lease)
-		}
+		lease, _ := c.mine.Find(still.key)
+		expired = append(expired, lease)
 	}
 	err := batch.Each(expired, func(lease refresher.Lease) error { return l.evict(ctx, lease) })
 	reaping, reapErr := l.reap(ctx, c)
@@ -177,7 +178,7 @@ func (t *Taker) resign() {
 		w.Leads, w.Total, w.Suspects, w.Unwanted, w.Trades = false, 0, nil, nil, nil
 	})
 	t.setUnowned(0)
-	for _, problem := range []string{problemUnowned, problemTidying, problemKeys, problemBadKey} {
+	for _, problem := range []string{problemUnowned, problemUnreadable, problemTidying, problemKeys, problemBadKey} {
 		t.board.Replace(problem, nil)
 	}
 }

@@ -31,16 +31,20 @@ const (
 
 // poll reads the roster and acts on it, until ctx ends or a drain is over.
 func (t *Taker) poll(ctx context.Context) {
-	for {
+	for read := time.Now(); ; {
 		began := time.Now()
 		draining := t.draining()
 		err := t.readRoster(ctx, refresher.Eventual)
 		if err == nil {
+			read = time.Now()
 			t.endExpired(ctx)
 			t.settleIn(ctx)
 			t.give(ctx)
 			t.seekBell.Ring()
 		}
+		// A worker that cannot read the roster would never learn that it has leases to take.
+		full := t.trouble.resting() || err != nil && time.Since(read) > t.cfg.LeaseDuration/2
+		t.renewer.Publish(func(w *refresher.Worker) { w.Full = full })
 		v := t.view()
 		if draining && t.drained(v) {
 			return
@@ -98,13 +102,15 @@ func (t *Taker) readRoster(ctx context.Context, freshness refresher.Freshness) e
 func (t *Taker) endExpired(ctx context.Context) {
 	members, _ := t.roster.snapshot()
 	var expired []member
+	// An outage that lasted a further duration would have cost this worker its own lease.
+	var grace time.Duration
+	if !t.renewer.Steady() {
+		grace = t.cfg.LeaseDuration
+	}
 	for _, m := range members {
-		if !m.ended() && !m.unreadable && !time.Now().Before(m.expiry()) {
+		if !m.ended() && !m.unreadable && time.Since(m.expiry()) >= grace {
 			expired = append(expired, m)
 		}
-	}
-	if len(expired) > 0 && !t.renewer.Steady() {
-		return
 	}
 	t.report(ctx, problemEnding, batch.Each(expired, func(m member) error { return t.end(ctx, m) }))
 }
@@ -127,18 +133,16 @@ func (t *Taker) end(ctx context.Context, m member) error {
 	return nil
 }
 
-// settleIn makes a joiner active once no namesake is in doubt, and keeps the
-// status in step with the worker's ability to take.
+// settleIn makes a joiner active once no namesake is in doubt, and reports
+// a namesake that is alive.
 func (t *Taker) settleIn(ctx context.Context) {
 	v := t.view()
 	me := v.members[t.key]
 	inDoubt := slices.ContainsFunc(v.elders(me), func(m member) bool { return !m.renewing() })
-	full := t.trouble.resting()
 	t.renewer.Publish(func(w *refresher.Worker) {
 		if w.State == refresher.Joining && !inDoubt {
 			w.State = refresher.Active
 		}
-		w.Full = full
 	})
 	var clash error
 	if me.row.Worker.State != refresher.Draining && slices.ContainsFunc(v.namesakes(me), member.renewing) {

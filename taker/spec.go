@@ -23,7 +23,7 @@ type Discover func(context.Context) ([]Spec, error)
 
 // Check returns a [refresher.ErrInvalid] unless a worker with the prefix can use the spec.
 func (s Spec) Check(prefix string) error {
-	if err := s.lease().Check(); err != nil {
+	if err := s.lease(prefix).Check(); err != nil {
 		return err
 	}
 	if !strings.HasPrefix(s.Key, prefix) {
@@ -32,15 +32,15 @@ func (s Spec) Check(prefix string) error {
 	return nil
 }
 
-func (s Spec) lease() refresher.Lease {
-	return refresher.Lease{Key: s.Key, Parents: s.Parents, Progress: refresher.Progress{Checkpoint: s.Start}}
+func (s Spec) lease(prefix string) refresher.Lease {
+	return refresher.Lease{Key: s.Key, PrefixLen: len(prefix), Parents: s.Parents, Progress: refresher.Progress{Checkpoint: s.Start}}
 }
 
 var errAncestry = fmt.Errorf("%w parents: an ancestor was refused, or is its own descendant", refresher.ErrInvalid)
 
 // byGeneration orders specs so that parents come first, because a child whose
 // parent has no row is free to run.
-func byGeneration(specs []Spec, prefix string) (generations [][]Spec, refused map[string]error) {
+func byGeneration(specs []Spec, check func(Spec) error) (generations [][]Spec, refused map[string]error) {
 	refused = map[string]error{}
 	byKey := make(map[string]Spec, len(specs))
 	for _, spec := range specs {
@@ -49,7 +49,7 @@ func byGeneration(specs []Spec, prefix string) (generations [][]Spec, refused ma
 	children, unplaced := map[string][]string{}, map[string]int{}
 	var ready []Spec
 	for key, spec := range byKey {
-		if err := spec.Check(prefix); err != nil {
+		if err := check(spec); err != nil {
 			refused[key] = err
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/internal/batch"
+	"github.com/shardlease/shardlease/refresher"
 )
 
 // survey lists the leases and does all that follows from them.
@@ -44,7 +45,7 @@ func (s *seeker) survey(ctx context.Context, before view) error {
 		s.idle.Reset()
 	}
 	wait := s.idle.Next()
-	if missed != nil {
+	if refresher.Moved(missed) || missed != nil && !s.trouble.resting() {
 		wait = min(wait, s.beat())
 	} else if len(moves.Ask) > 0 {
 		wait = max(wait, s.lapse())

@@ -69,7 +69,7 @@ func (t *Taker) Run(ctx context.Context) {
 	cancel()
 	t.wg.Wait()
 	t.resign()
-	for _, problem := range []string{problemRoster, problemEnding, problemClash, problemTaking, problemListing, problemUnreadable, problemUnreadableWorker} {
+	for _, problem := range []string{problemRoster, problemEnding, problemClash, problemTaking, problemListing, problemUnreadableWorker} {
 		t.board.Replace(problem, nil)
 	}
 }

@@ -34,13 +34,18 @@ func (t *Taker) view() view {
 		}
 	}
 	sortWorkers(v.workers)
-	v.me, _ = findWorker(v.workers, t.key)
-	// A full worker may be one that cannot list, so it leads only if all are full.
-	for _, standing := range []Standing{Open, Full} {
-		for _, w := range v.workers {
-			if w.Standing == standing && len(v.line) < watchers {
-				v.line = append(v.line, w.Key)
+	// Standing aside helps only if someone else can step in.
+	if !slices.ContainsFunc(v.workers, func(w Worker) bool { return w.Standing == Open }) {
+		for i, w := range v.workers {
+			if w.Standing == Full {
+				v.workers[i].Standing = Open
 			}
+		}
+	}
+	v.me, _ = findWorker(v.workers, t.key)
+	for _, w := range v.workers {
+		if w.Standing == Open && len(v.line) < watchers {
+			v.line = append(v.line, w.Key)
 		}
 	}
 	lead := v.lead()

@@ -82,8 +82,7 @@ func TestReaderGoesOnFromWhereItWasAndEndsOnlyWithoutAnIterator(t *testing.T) {
 		reader := scripted(t,
 			start, get(`{"Records":[],"NextShardIterator":"i","MillisBehindLatest":9000}`), get("ExpiredIteratorException"),
 			start, get(`{"Records":[{"SequenceNumber":"7","PartitionKey":"k","Data":"aGk="}],"NextShardIterator":"i"}`), get("ExpiredIteratorException"),
-			after7, get("ResourceNotFoundException"),
-			after7, get(`{"Records":[{"SequenceNumber":"9","Data":""}]}`),
+			after7, get("ResourceNotFoundException"), get(`{"Records":[{"SequenceNumber":"9","Data":""}]}`),
 		).NewReader("x", refresher.Checkpoint{Position: refresher.AtTimestamp, Time: time.Unix(1000, 0)})
 
 		var records []consumer.Record
@@ -99,4 +98,20 @@ func TestReaderGoesOnFromWhereItWasAndEndsOnlyWithoutAnIterator(t *testing.T) {
 		check.Equal(t, "reads and failures", []int{reads, failures}, []int{6, 1})
 		check.Equal(t, "six reads take over a second", time.Since(began) > time.Second, true)
 	})
+}
+
+func TestL21DeniedActionIsNamedAtStartUp(t *testing.T) {
+	probe := []exchange{
+		{"ListShards", `{"StreamName":"s","MaxResults":1}`, `{"Shards":[{"ShardId":"x"}]}`},
+		{"GetShardIterator", `{"StreamName":"s","ShardId":"x","ShardIteratorType":"LATEST"}`, `{"ShardIterator":"i"}`},
+		{"GetRecords", `{"ShardIterator":"i","Limit":1}`, `{}`},
+	}
+	check.OK(t, scripted(t, probe...).CheckAccess(t.Context()))
+	for i, step := range probe {
+		failing := func(code string) error {
+			return scripted(t, append(probe[:i:i], exchange{step.operation, step.request, code})...).CheckAccess(t.Context())
+		}
+		check.Is(t, failing("AccessDeniedException"), refresher.ErrDenied, step.operation)
+		check.OK(t, failing("ResourceNotFoundException"))
+	}
 }

@@ -55,8 +55,12 @@ func (r *reader) Read(ctx context.Context) (consumer.Page, error) {
 	r.nextCall = sent.Add(pollBehind)
 	out, err := call(ctx, r.source, r.source.client.GetRecords, &kinesis.GetRecordsInput{ShardIterator: r.iterator})
 	if err != nil {
-		r.iterator = nil
-		if code(err) == "ExpiredIteratorException" && !fresh {
+		// A good iterator is kept, because it may be far into an empty stretch.
+		expired := code(err) == "ExpiredIteratorException"
+		if expired || code(err) == "InvalidArgumentException" {
+			r.iterator = nil
+		}
+		if expired && !fresh {
 			return consumer.Page{}, nil
 		}
 		return consumer.Page{}, err

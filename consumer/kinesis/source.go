@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 	"github.com/aws/smithy-go"
 
 	"github.com/shardlease/shardlease/consumer"
@@ -43,11 +44,8 @@ func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
 		return consumer.Stream{}, fmt.Errorf("%w stream name %q: use 1 to 128 letters, digits, '_', '-' and '.'", refresher.ErrInvalid, s.stream)
 	}
 	out, err := call(ctx, s, s.client.DescribeStreamSummary, &kinesis.DescribeStreamSummaryInput{StreamName: &s.stream})
-	switch code(err) {
-	case "ResourceNotFoundException":
+	if code(err) == "ResourceNotFoundException" {
 		return consumer.Stream{}, fmt.Errorf("%w stream %q: it does not exist in region %s: %w", refresher.ErrInvalid, s.stream, s.client.Options().Region, err)
-	case "AccessDeniedException", "UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException":
-		return consumer.Stream{}, fmt.Errorf("%w: %w", refresher.ErrDenied, err)
 	}
 	if err != nil {
 		return consumer.Stream{}, err
@@ -59,6 +57,32 @@ func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
 	// A stream created again has the same ARN and shard ids; only this differs.
 	created := aws.ToTime(out.StreamDescriptionSummary.StreamCreationTimestamp)
 	return consumer.Stream{ID: created.UTC().Format(time.RFC3339Nano), Now: now}, nil
+}
+
+// CheckAccess implements [consumer.Source]. Any other failure, such as a
+// throttle when many workers start together, is left for the reader to meet.
+func (s *Source) CheckAccess(ctx context.Context) error {
+	if err := s.readOnce(ctx); errors.Is(err, refresher.ErrDenied) {
+		return err
+	}
+	return nil
+}
+
+func (s *Source) readOnce(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, seekTimeout)
+	defer cancel()
+	listed, err := call(ctx, s, s.client.ListShards, &kinesis.ListShardsInput{StreamName: &s.stream, MaxResults: aws.Int32(1)})
+	if err != nil || len(listed.Shards) == 0 {
+		return err
+	}
+	at, err := call(ctx, s, s.client.GetShardIterator, &kinesis.GetShardIteratorInput{
+		StreamName: &s.stream, ShardId: listed.Shards[0].ShardId, ShardIteratorType: types.ShardIteratorTypeLatest,
+	})
+	if err != nil {
+		return err
+	}
+	_, err = call(ctx, s, s.client.GetRecords, &kinesis.GetRecordsInput{ShardIterator: at.ShardIterator, Limit: aws.Int32(1)})
+	return err
 }
 
 // Shards implements [consumer.Source].
@@ -92,6 +116,10 @@ func call[In, Out any](
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	out, err := api(ctx, in)
+	switch code(err) {
+	case "AccessDeniedException", "UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException":
+		err = fmt.Errorf("%w: %w", refresher.ErrDenied, err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("stream %q: %w", s.stream, err)
 	}

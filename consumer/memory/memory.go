@@ -88,6 +88,9 @@ func (s *Source) Describe(context.Context) (consumer.Stream, error) {
 	return consumer.Stream{ID: s.id, Now: time.Now()}, nil
 }
 
+// CheckAccess implements [consumer.Source].
+func (*Source) CheckAccess(context.Context) error { return nil }
+
 // Shards implements [consumer.Source].
 func (s *Source) Shards(context.Context) ([]consumer.Shard, error) {
 	s.mu.Lock()

@@ -76,9 +76,9 @@ func (s *Store) call(ctx context.Context, c Call, send func(context.Context) err
 }
 
 // Open implements [refresher.Store].
-func (s *Store) Open(ctx context.Context) (traits refresher.Traits, err error) {
+func (s *Store) Open(ctx context.Context, kinds ...refresher.Kind) (traits refresher.Traits, err error) {
 	err = s.call(ctx, Call{Op: Open}, func(ctx context.Context) (err error) {
-		traits, err = s.Inner.Open(ctx)
+		traits, err = s.Inner.Open(ctx, kinds...)
 		return err
 	})
 	return traits, err

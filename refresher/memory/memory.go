@@ -19,7 +19,9 @@ type Store struct {
 type rows map[string]refresher.Lease
 
 // Open implements [refresher.Store].
-func (*Store) Open(context.Context) (refresher.Traits, error) { return refresher.Traits{}, nil }
+func (*Store) Open(context.Context, ...refresher.Kind) (refresher.Traits, error) {
+	return refresher.Traits{}, nil
+}
 
 // Get implements [refresher.Store].
 func (s *Store) Get(ctx context.Context, space refresher.Space, key string) (lease refresher.Lease, err error) {

@@ -36,7 +36,7 @@ func Run(t *testing.T, newStore func(*testing.T) refresher.Store) {
 		t.Run(name, func(t *testing.T) {
 			s := suite{T: t, ctx: t.Context(), store: newStore(t), space: refresher.Space{Kind: refresher.Leases, Group: "g"}}
 			var err error
-			s.traits, err = s.store.Open(s.ctx)
+			s.traits, err = s.store.Open(s.ctx, refresher.Leases, refresher.Roster, refresher.Orders, refresher.Streams)
 			s.is(err, nil)
 			test(s)
 		})
@@ -84,7 +84,7 @@ func (s suite) holds(want ...refresher.Lease) {
 
 func full() refresher.Lease {
 	return refresher.Lease{
-		Key: "k", Owner: "o", Counter: 1<<62 + 1, WriteID: "w", OwnerSwitches: 3, Parents: []string{"p1", "p2"}, Retired: true, Load: 1 << 40,
+		Key: "k", PrefixLen: 1, Owner: "o", Counter: 1<<62 + 1, WriteID: "w", OwnerSwitches: 3, Parents: []string{"p1", "p2"}, Retired: true, Load: 1 << 40,
 		Progress: refresher.Progress{
 			Checkpoint: refresher.Checkpoint{Position: strings.Repeat("9", 129), SubSequence: 4, Time: time.Unix(1_800_000_000, 123_456_789).UTC()},
 			Fields:     map[string]string{"a": "1", "empty": ""},
