@@ -214,7 +214,7 @@ func TestEarlierProcessWithAnExclusiveIDStopsWithAnError(t *testing.T) {
 		f.Tampered, f.Options.Exclusive = true, true
 		earlier := settled(f, "a")[0]
 		later := f.Start("a")
-		f.Await("stopped", d/2, earlier.Stopped)
+		f.Await("stopped", d+2*poll, earlier.Stopped)
 		check.Is(f.T, earlier.Wait(), coordinator.ErrSuperseded)
 		time.Sleep(3 * d)
 		check.Equal(f.T, "holder", f.Holders()[fleet.Key(0)], later)

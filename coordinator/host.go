@@ -8,7 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/renewer"
+	"github.com/shardlease/shardlease/taker"
 )
 
 // A host keeps track of the running handlers, across incarnations.
@@ -36,23 +38,23 @@ func (h *host) Start(held renewer.Held) {
 	previous := h.runs[held.Key]
 	h.runs[held.Key] = r
 	if h.stuck[held.Key] {
-		r.lease.ask(reasonStuck, false)
+		r.lease.ask(reasonStuck, refresher.Parting{})
 	}
 	h.supervisors.Go(func() { r.supervise(previous) })
 }
 
 // HandOver implements [taker.Host].
-func (h *host) HandOver(ctx context.Context, key string, retire bool) {
+func (h *host) HandOver(ctx context.Context, grant taker.Grant) {
 	h.mu.Lock()
-	r := h.runs[key]
+	r := h.runs[grant.Key]
 	h.mu.Unlock()
 	if r == nil {
 		return
 	}
-	if retire {
-		r.lease.ask("its key is no longer wanted", true)
+	if grant.Asker == "" {
+		r.lease.ask("its key is no longer wanted", refresher.Parting{Retire: true})
 	} else {
-		r.lease.ask("asked for", false)
+		r.lease.ask("asked for by "+grant.Asker, refresher.Parting{For: grant.Asker})
 	}
 	select {
 	case <-r.lease.released:
@@ -71,7 +73,7 @@ func (h *host) Stuck(key string) bool {
 func (h *host) stopAll() {
 	h.mu.Lock()
 	for _, r := range h.runs {
-		r.lease.ask("stopping", false)
+		r.lease.ask("stopping", refresher.Parting{})
 	}
 	h.mu.Unlock()
 	h.supervisors.Wait()
@@ -103,7 +105,7 @@ func (h *host) overran(r *run, err error) {
 	default:
 		h.stuck[key] = true
 		h.renewer.Board().Report(problemStuck, key, err)
-		h.runs[key].lease.ask(reasonStuck, false)
+		h.runs[key].lease.ask(reasonStuck, refresher.Parting{})
 	}
 }
 

@@ -25,7 +25,7 @@ type Lease struct {
 	mu       sync.Mutex
 	progress Progress
 	reason   string // why it was asked for; "" until then
-	retire   bool
+	parting  refresher.Parting
 	over     bool
 
 	reporting sync.Mutex
@@ -113,11 +113,11 @@ func (l *Lease) Update(ctx context.Context, change func(*Progress)) error {
 	return l.renewer.UpdateLease(ctx, refresher.Lease{Key: l.Key(), Progress: l.Progress()}, l.held.ConcurrencyToken, "update")
 }
 
-func (l *Lease) ask(reason string, retire bool) {
+func (l *Lease) ask(reason string, parting refresher.Parting) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.reason == "" {
-		l.reason, l.retire = reason, retire
+		l.reason, l.parting = reason, parting
 		close(l.asked)
 	}
 }
@@ -127,7 +127,8 @@ func (l *Lease) close() (parting refresher.Parting, reason string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.over = true
-	return refresher.Parting{Progress: new(l.progress.Clone()), Retire: l.retire}, l.reason
+	l.parting.Progress = new(l.progress.Clone())
+	return l.parting, l.reason
 }
 
 // Report shows in [Coordinator.Health], and logs, a problem that the handler is

@@ -69,7 +69,7 @@ func (r *run) supervise(previous *run) {
 // follow waits until the key's previous handler has returned.
 func (r *run) follow(previous *run) {
 	const problem = "cannot start the handler"
-	if pace.Bell(previous.returned).Wait(context.Background(), time.Second); !closed(previous.returned) {
+	if pace.Until(context.Background(), previous.returned, time.Second); !closed(previous.returned) {
 		r.lease.Report(problem, errors.New(reasonStuck))
 		<-previous.returned
 		r.lease.Report(problem, nil)
@@ -131,7 +131,7 @@ func (r *run) work(ctx context.Context) {
 		if time.Since(began) > maxRestartDelay {
 			backoff.Reset()
 		}
-		pace.Bell(l.asked).Wait(ctx, backoff.Next())
+		pace.Until(ctx, l.asked, backoff.Next())
 	}
 }
 

@@ -158,7 +158,7 @@ func TestFormat1(t *testing.T) {
 	}{
 		refresher.Leases: {
 			refresher.Lease{
-				Key: "orders/shardId-000000000001", PrefixLen: 7, Load: 8, Owner: "a~ABCDEFGHIJ1", Counter: 9, WriteID: "W", OwnerSwitches: 2, Parents: []string{"p"}, Retired: true,
+				Key: "orders/shardId-000000000001", PrefixLen: 7, ReleasedFor: "r", Load: 8, Owner: "a~ABCDEFGHIJ1", Counter: 9, WriteID: "W", OwnerSwitches: 2, Parents: []string{"p"}, Retired: true,
 				Progress: refresher.Progress{
 					Checkpoint: refresher.Checkpoint{Position: "42", SubSequence: 1, Time: time.Date(2027, 1, 2, 3, 4, 5, 6e6, time.UTC)},
 					Fields:     map[string]string{"f": "v"},
@@ -166,7 +166,7 @@ func TestFormat1(t *testing.T) {
 			},
 			item{
 				"leaseSpace": s("leases#9#g"), "leaseKey": s("orders/shardId-000000000001"), "leaseOwner": s("a~ABCDEFGHIJ1"), "leaseCounter": n("9"),
-				"format": n("1"), "writeId": s("W"), "ownerSwitchesSinceCheckpoint": n("2"), "retired": yes, "prefixLen": n("7"), "load": n("8"),
+				"format": n("1"), "writeId": s("W"), "ownerSwitchesSinceCheckpoint": n("2"), "retired": yes, "prefixLen": n("7"), "releasedFor": s("r"), "load": n("8"),
 				"parentShardId": &types.AttributeValueMemberSS{Value: []string{"p"}},
 				"checkpoint":    s("42"), "checkpointSubSequenceNumber": n("1"), "checkpointTime": s("2027-01-02T03:04:05.006Z"),
 				"appFields": &types.AttributeValueMemberM{Value: item{"f": s("v")}},

@@ -14,6 +14,8 @@ type Lease struct {
 	PrefixLen int
 	// Owner is the holder's roster key, a KCL worker's id, or "" when free.
 	Owner string
+	// ReleasedFor is the worker, if any, whose asking made the lease free.
+	ReleasedFor string
 	// Counter rises by one with every write.
 	Counter int64
 	// WriteID is random, and new with every write that shardlease makes.

@@ -14,7 +14,7 @@ func (h *Handle) Take(ctx context.Context, owner string) error {
 		if l.Owner != "" && l.Owner != owner {
 			l.OwnerSwitches++
 		}
-		l.Owner = owner
+		l.Owner, l.ReleasedFor = owner, ""
 		return nil
 	})
 }
@@ -54,6 +54,8 @@ func (h *Handle) SetOrder(ctx context.Context, order Order) error {
 type Parting struct {
 	// Progress, unless nil, replaces the application's part.
 	Progress *Progress
+	// For is the worker that asked for the lease, if one did.
+	For string
 	// Retire marks the lease as retired.
 	Retire bool
 }
@@ -70,7 +72,7 @@ func (h *Handle) Release(ctx context.Context, owner string, parting Parting) err
 		if l.Owner != owner {
 			return errNothingToChange
 		}
-		l.Owner = ""
+		l.Owner, l.ReleasedFor = "", parting.For
 		l.Retired = l.Retired || parting.Retire
 		if parting.Progress != nil {
 			l.advance(*parting.Progress)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -76,7 +77,7 @@ func (r *Renewer) Join(ctx context.Context) error {
 		in.term.End(errNotJoined)
 		return err
 	}
-	r.joinedBefore = true
+	r.joinedBefore, r.rivals = true, map[string]rival{}
 	r.mu.Lock()
 	r.current = in
 	r.mu.Unlock()
@@ -102,10 +103,36 @@ func (r *Renewer) predecessors(ctx context.Context) ([]refresher.Lease, error) {
 		case refresher.ParseIdentity(row.Key).Process == r.identity.Process, r.cfg.Exclusive && !r.joinedBefore:
 			rows = append(rows, row)
 		case row.Worker.Exclusive && r.joinedBefore:
-			return nil, fmt.Errorf("%w: another process runs with the exclusive id %q; give each process its own id", ErrSuperseded, r.cfg.WorkerID)
+			if err := r.judgeRival(row); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return rows, nil
+}
+
+// A rival is another process's claim to this worker's id, as observed so far.
+type rival struct {
+	counter int64
+	since   time.Time
+	moves   int
+}
+
+// judgeRival returns nil once the row has shown itself dead. It may be a later
+// process, or only the join of an earlier one that arrived late.
+func (r *Renewer) judgeRival(row refresher.Lease) error {
+	seen, known := r.rivals[row.Key]
+	if !known || seen.counter != row.Counter {
+		seen = rival{counter: row.Counter, since: time.Now(), moves: seen.moves + 1}
+		r.rivals[row.Key] = seen
+	}
+	switch {
+	case seen.moves > 2:
+		return fmt.Errorf("%w: another process runs with the exclusive id %q; give each process its own id", ErrSuperseded, r.cfg.WorkerID)
+	case time.Since(seen.since) > row.Worker.Duration/2:
+		return nil
+	}
+	return fmt.Errorf("waiting to see whether %s, which claims this worker's id, is alive", row.Key)
 }
 
 func (r *Renewer) namesake(row refresher.Lease) bool {

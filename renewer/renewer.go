@@ -35,10 +35,11 @@ type Renewer struct {
 	changed        pace.Bell // for the taker
 	unpublished    pace.Bell // for the heartbeat
 
-	joining      sync.Mutex // one Join at a time; guards the next three
+	joining      sync.Mutex // one Join at a time; guards the next four
 	identity     refresher.Identity
 	joinedBefore bool
 	perLease     bool
+	rivals       map[string]rival
 
 	mu      sync.Mutex // guards current and what is in it; never held across a call
 	current *incarnation

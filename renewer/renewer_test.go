@@ -339,8 +339,11 @@ func TestR12ExclusiveIDPicksUpAtOnceAndTheEarlierProcessNeverRejoins(t *testing.
 
 		check.Is(r.T, earlier.UpdateLease(r.ctx, a.Lease, a.ConcurrencyToken, "late"), renewer.ErrNotHeld)
 		check.Is(r.T, earlier.RenewLeases(r.ctx), renewer.ErrLost)
+		for range 2 {
+			check.Contains(r.T, earlier.Join(r.ctx).Error(), "waiting to see")
+			r.round()
+		}
 		check.Is(r.T, earlier.Join(r.ctx), renewer.ErrSuperseded, `"me"`)
-		r.round()
 		r.holds("a")
 	})
 }

@@ -77,9 +77,9 @@ func (t *Taker) watch(ctx context.Context, want refresher.Want) {
 		lease, err := t.renewer.Leases().Get(ctx, want.Key)
 		switch {
 		case err != nil && !refresher.Moved(err):
-			t.noteTrouble(ctx, err)
+			t.note(ctx, taking, err)
 			continue
-		case err == nil && lease.Owner == want.Holder:
+		case err == nil && (lease.Owner == want.Holder || lease.Owner == "" && lease.ReleasedFor != "" && lease.ReleasedFor != t.key):
 			continue
 		case err == nil && lease.Owner == "" && !lease.Closed():
 			_ = t.take(ctx, lease, "handed over") // on failure the worker is still below its share, and plans again

@@ -92,7 +92,7 @@ func (c *census) makePlan(held []string) {
 	c.planned, c.leases, c.plan = workers, leases, Plan(workers, leases)
 }
 
-func (c *census) myMoves() Moves {
-	me, _ := findWorker(c.planned, c.self().Key)
-	return c.plan.Moves[me]
+func (c *census) movesOf(worker string) Moves {
+	w, _ := findWorker(c.planned, worker)
+	return c.plan.Moves[w]
 }

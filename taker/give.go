@@ -81,12 +81,12 @@ func (t *Taker) stillLeaving() (n int) {
 	return n
 }
 
-// handOver retires the lease if the grant has no asker. The caller holds gifts.mu.
+// handOver needs gifts.mu.
 func (t *Taker) handOver(ctx context.Context, grant Grant) {
 	g := &t.gifts
 	g.leaving[grant.Key], g.last = true, time.Now()
 	t.wg.Go(func() {
-		t.host.HandOver(ctx, grant.Key, grant.Asker == "")
+		t.host.HandOver(ctx, grant)
 		g.mu.Lock()
 		delete(g.leaving, grant.Key)
 		g.mu.Unlock()

@@ -29,6 +29,7 @@ func (t *Taker) syncKeys(ctx context.Context) {
 		c := t.census.Load()
 		if c == nil {
 			previous = nil
+			t.note(ctx, syncing, nil)
 			continue
 		}
 		err := t.sync(ctx, c, previous)
@@ -38,6 +39,7 @@ func (t *Taker) syncKeys(ctx context.Context) {
 			continue
 		}
 		t.report(ctx, problemKeys, err)
+		t.note(ctx, syncing, err)
 		if err != nil {
 			pace.Sleep(ctx, t.beat())
 			t.keysBell.Ring()

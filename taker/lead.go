@@ -85,8 +85,11 @@ func (l *leader) publish(c *census) {
 			unowned = append(unowned, lease.Key)
 		}
 	}
-	for _, w := range c.workers {
-		if w.Standing != Silent && digests[w.Key] != c.members[w.Key].row.Worker.Digest {
+	needy := c.needy()
+	for i, w := range c.workers {
+		// One with leases to take that its counts do not show would never look for them.
+		unaware := !needy[i] && len(c.movesOf(w.Key).Take) > 0
+		if unaware || w.Standing != Silent && digests[w.Key] != c.members[w.Key].row.Worker.Digest {
 			mismatched = append(mismatched, w.Key)
 		}
 	}
@@ -135,6 +138,7 @@ func (l *leader) tidy(ctx context.Context, c *census) {
 	reaping, reapErr := l.reap(ctx, c)
 	err = errors.Join(err, reapErr)
 	l.report(ctx, problemTidying, err)
+	l.note(ctx, tidying, err)
 
 	wait := auditEvery * l.cfg.LeaseDuration
 	if err != nil || reaping || l.unreported || len(l.mismatched)+len(l.strangers)+len(l.broker.trades) > 0 {

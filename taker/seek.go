@@ -17,6 +17,7 @@ type seeker struct {
 	retryAt time.Time // when to list again if leases have yet to move, though nothing has changed
 	idle    pace.Backoff
 	leader  *leader
+	failed  bool // the latest step did
 
 	followed string // the write id of the latest order
 	orderAt  time.Time
@@ -28,12 +29,13 @@ func (t *Taker) seek(ctx context.Context) {
 	failing := pace.Backoff{Min: t.beat() / 10, Max: t.beat()}
 	for s.wait(ctx) {
 		err := s.step(ctx, t.view())
+		s.failed = err != nil
 		t.report(ctx, problemListing, err)
 		if err == nil {
 			failing.Reset()
 			continue
 		}
-		t.noteTrouble(ctx, err)
+		t.note(ctx, taking, err)
 		failing.Wait(ctx)
 		t.seekBell.Ring()
 	}
@@ -63,9 +65,8 @@ func (s *seeker) step(ctx context.Context, v view) error {
 		s.resign()
 	}
 	needy := v.needy()
-	if !needy[v.me] && v.self().Standing == Open && !s.trouble.resting() {
-		s.trouble.clear()
-		s.board.Report(problemTaking, "", nil)
+	if !needy[v.me] && v.self().Standing == Open && !s.trouble.resting() && !s.failed {
+		s.recovered()
 	}
 	if trades := v.self().Trades; !slices.Equal(trades, s.trades) {
 		if s.trades = trades; len(trades) > 0 {

@@ -19,7 +19,7 @@ func (s *seeker) survey(ctx context.Context, before view) error {
 	// The plan reflects the newer roster, but news that came during the listing may not be in it.
 	s.last, s.listed = new(c.view), time.Now()
 	s.last.news = before.news
-	moves := c.myMoves()
+	moves := c.movesOf(s.key)
 	s.ask(ctx, moves.Ask)
 	if c.leads() {
 		if s.leader == nil {

@@ -16,9 +16,9 @@ import (
 type Host interface {
 	// Start begins work on a lease, without blocking.
 	Start(renewer.Held)
-	// HandOver stops the work on a lease and releases it. It returns when that
-	// is done, or when ctx ends.
-	HandOver(ctx context.Context, key string, retire bool)
+	// HandOver stops the work on a lease and releases it for the asker, or with
+	// no asker retires it. It returns when that is done, or when ctx ends.
+	HandOver(ctx context.Context, grant Grant)
 	// Stuck reports whether earlier work on the key has failed to stop.
 	Stuck(key string) bool
 }

@@ -3,6 +3,7 @@ package taker
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -115,11 +116,18 @@ func (v view) self() Worker { return v.workers[v.me] }
 
 func (v view) leads() bool { return len(v.line) > 0 && v.line[0] == v.self().Key }
 
-// needy says of each worker whether it is below its share.
+// needy says of each worker whether it is below its share. An heir may be so
+// without the counts showing it, because the plan gives it first claim on a remainder.
 func (v view) needy() []bool {
+	bequests := map[string]bool{}
+	for _, m := range v.members {
+		if m.ended() && m.row.Worker.Held > 0 && time.Since(m.since) < m.row.Worker.Duration/5 {
+			bequests[m.id] = true
+		}
+	}
 	needy := make([]bool, len(v.workers))
 	for w, share := range Shares(v.workers, v.total) {
-		needy[w] = v.workers[w].Held < share
+		needy[w] = v.workers[w].Held < share || v.workers[w].Standing == Open && bequests[v.members[v.workers[w].Key].id]
 	}
 	return needy
 }

@@ -35,7 +35,8 @@ type Call struct {
 	// Send delivers the request, and never times out. A write may be sent at any
 	// time, even after its hook has returned, and more than once.
 	Send func() error
-	// Listing is what a List that has been sent will return.
+	// Got and Listing are what a Get or a List that has been sent will return.
+	Got     *refresher.Lease
 	Listing *refresher.Listing
 }
 
@@ -86,7 +87,7 @@ func (s *Store) Open(ctx context.Context, kinds ...refresher.Kind) (traits refre
 
 // Get implements [refresher.Store].
 func (s *Store) Get(ctx context.Context, space refresher.Space, key string) (lease refresher.Lease, err error) {
-	err = s.call(ctx, Call{Op: Get, Space: space, Key: key}, func(ctx context.Context) (err error) {
+	err = s.call(ctx, Call{Op: Get, Space: space, Key: key, Got: &lease}, func(ctx context.Context) (err error) {
 		lease, err = s.Inner.Get(ctx, space, key)
 		return err
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/memory"
 )
@@ -29,6 +30,10 @@ type Fleet struct {
 	Handler coordinator.Handler
 	// Latency returns the time a request or a reply is under way.
 	Latency func() time.Duration
+	// Served, unless nil, is told of each request as the store serves it, one at a time.
+	Served func(*Worker, faulty.Call, error)
+	// Quiet keeps no log and no metrics, for very large fleets.
+	Quiet bool
 	// Tampered turns the checks off, for a test that breaks what they rest on.
 	Tampered bool
 
@@ -39,6 +44,7 @@ type Fleet struct {
 	specs    []coordinator.Spec
 	workers  []*Worker
 	tenures  map[string][]*Tenure
+	stolen   map[string]int64 // the counter of the latest theft
 	timeline []string
 }
 
@@ -56,7 +62,7 @@ func Run(t *testing.T, keys int, test func(*Fleet)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		f := &Fleet{
-			T: t, Store: &memory.Store{}, began: time.Now(), tenures: map[string][]*Tenure{},
+			T: t, Store: &memory.Store{}, began: time.Now(), tenures: map[string][]*Tenure{}, stolen: map[string]int64{},
 			Latency: func() time.Duration { return 4 * time.Millisecond },
 		}
 		for i := range keys {
@@ -152,8 +158,10 @@ func (f *Fleet) Holders() map[string]*Worker {
 	defer f.mu.Unlock()
 	holders := map[string]*Worker{}
 	for key, tenures := range f.tenures {
-		if last := tenures[len(tenures)-1]; last.live() && last.Ended.IsZero() {
-			holders[key] = last.Worker
+		for _, tenure := range tenures {
+			if tenure.Ended.IsZero() && tenure.live() {
+				holders[key] = tenure.Worker
+			}
 		}
 	}
 	return holders
@@ -200,7 +208,7 @@ func (f *Fleet) Await(what string, limit time.Duration, done func() bool) time.D
 		if time.Since(start) >= limit {
 			f.T.Fatalf("%s: not within %v; the counts are %v", what, limit, f.Counts())
 		}
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(max(20*time.Millisecond, limit/400))
 	}
 	return time.Since(start)
 }
@@ -209,43 +217,4 @@ func (f *Fleet) Await(what string, limit time.Duration, done func() bool) time.D
 func (f *Fleet) AwaitCounts(limit time.Duration, counts ...int) time.Duration {
 	f.T.Helper()
 	return f.Await(fmt.Sprint("counts ", counts), limit, func() bool { return slices.Equal(f.Counts(), counts) })
-}
-
-func (t *Tenure) live() bool { return t.Context.Err() == nil && !t.Worker.crashed.Load() }
-
-// begin records a call of a handler.
-func (f *Fleet) begin(ctx context.Context, w *Worker, lease *coordinator.Lease) (end func()) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	key := lease.Key()
-	tenure := &Tenure{Worker: w, Fence: lease.Fence(), Began: time.Now(), Context: ctx}
-	earlier := f.tenures[key]
-	if n := len(earlier); n > 0 && earlier[n-1].Context == ctx {
-		tenure = earlier[n-1] // restarted
-		tenure.Ended = time.Time{}
-	} else {
-		if n > 0 && earlier[n-1].Fence >= tenure.Fence && !f.Tampered {
-			f.T.Errorf("fenced writes: %s has %s with fence %d after %d", w.Name, key, tenure.Fence, earlier[n-1].Fence)
-		}
-		f.tenures[key] = append(earlier, tenure)
-	}
-	if slices.ContainsFunc(earlier, func(t *Tenure) bool { return t != tenure && t.Worker == w && t.Ended.IsZero() }) {
-		f.T.Errorf("one holder: %s starts %s before its previous handler has returned", w.Name, key)
-	}
-	return func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		tenure.Ended = time.Now()
-	}
-}
-
-// checkVacated runs when a write that changes a lease's owner has landed.
-func (f *Fleet) checkVacated(by *Worker, key string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, tenure := range f.tenures[key] {
-		if tenure.live() && !f.Tampered {
-			f.T.Errorf("one holder: at %v %s changed the owner of %s while the context of %s was live", time.Since(f.began), by.Name, key, tenure.Worker.Name)
-		}
-	}
 }

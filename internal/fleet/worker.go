@@ -17,13 +17,14 @@ import (
 	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/metrics"
-	"github.com/shardlease/shardlease/refresher"
 )
 
 // A Worker is one process of a fleet.
 type Worker struct {
 	*coordinator.Coordinator
 	ID string
+	// Options are those it was started with.
+	Options coordinator.Options
 	// Name is the id, numbered so that namesakes differ.
 	Name string
 	// Store is where a test injects this worker's faults.
@@ -47,17 +48,22 @@ func (f *Fleet) Start(id string, changes ...func(*Worker, *coordinator.Config)) 
 	network := &faulty.Store{Inner: f.Store}
 	network.Set(w.transmit)
 	w.Store = &faulty.Store{Inner: network}
+	process := &faulty.Store{Inner: w.Store}
+	process.Set(faulty.FailIf(faulty.ErrInjected, func(faulty.Call) bool { return w.crashed.Load() }))
 	cfg := coordinator.Config{
-		Store: w.Store, Handler: f.Handler, Options: f.Options,
+		Store: process, Handler: f.Handler, Options: f.Options,
 		Discover: func(context.Context) ([]coordinator.Spec, error) { return f.Specs(), nil },
 	}
 	cfg.WorkerID, cfg.Metrics = id, w.Metrics
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{LevelKey: "level", MessageKey: "message", EncodeLevel: zapcore.CapitalLevelEncoder})
 	cfg.Logger = zap.New(zapcore.NewCore(encoder, zapcore.AddSync(logSink{w}), zap.InfoLevel))
+	if f.Quiet {
+		cfg.Logger, cfg.Metrics = zap.NewNop(), nil
+	}
 	for _, change := range changes {
 		change(w, &cfg)
 	}
-	cfg.Handler = w.observe(cfg.Handler)
+	cfg.Handler, w.Options = w.observe(cfg.Handler), cfg.Options
 	var err error
 	w.Coordinator, err = coordinator.New(cfg)
 	check.OK(f.T, err)
@@ -90,16 +96,8 @@ func (w *Worker) observe(handler coordinator.Handler) coordinator.Handler {
 // transmit is the network between a worker and the store.
 func (w *Worker) transmit(_ context.Context, c faulty.Call) error {
 	f, never := w.fleet, context.Background()
-	if w.crashed.Load() {
-		return faulty.ErrInjected
-	}
 	pace.Sleep(never, f.Latency())
-	f.writing.Lock()
-	err := c.Send()
-	if err == nil && c.Op == faulty.Swap && c.Space.Kind == refresher.Leases && c.Old.Owner != c.Next.Owner {
-		f.checkVacated(w, c.Key)
-	}
-	f.writing.Unlock()
+	err := f.Apply(w, c)
 	pace.Sleep(never, f.Latency())
 	return err
 }
@@ -107,12 +105,15 @@ func (w *Worker) transmit(_ context.Context, c faulty.Call) error {
 // Drain tells the worker to stop in good order.
 func (w *Worker) Drain() { w.drain() }
 
-// Crash is kill -9: nothing the worker does from now on reaches the store or counts.
+// Crash is kill -9: the worker sends no further request, and nothing it does counts.
 func (w *Worker) Crash() {
 	w.fleet.Note("%s crashes", w.Name)
 	w.crashed.Store(true)
 	w.drain()
 }
+
+// Crashed reports whether the worker has crashed.
+func (w *Worker) Crashed() bool { return w.crashed.Load() }
 
 // Wait returns the result of Run.
 func (w *Worker) Wait() error {

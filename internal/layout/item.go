@@ -32,6 +32,7 @@ type row struct {
 	WriteID string            `dynamodbav:"writeId,omitempty"`
 	Time    *time.Time        `dynamodbav:"checkpointTime,omitempty"`
 	Prefix  int               `dynamodbav:"prefixLen,omitempty"`
+	For     string            `dynamodbav:"releasedFor,omitempty"`
 	Retired bool              `dynamodbav:"retired,omitempty"`
 	Load    int64             `dynamodbav:"load,omitempty"`
 	Fields  map[string]string `dynamodbav:"appFields,omitempty"`
@@ -44,7 +45,7 @@ type row struct {
 func (at Location) Encode(l refresher.Lease) (Item, error) {
 	r := row{
 		Key: l.Key, Owner: l.Owner, Counter: &l.Counter, Position: l.Checkpoint.Position,
-		Format: format, WriteID: l.WriteID, Prefix: l.PrefixLen, Retired: l.Retired, Load: l.Load,
+		Format: format, WriteID: l.WriteID, Prefix: l.PrefixLen, For: l.ReleasedFor, Retired: l.Retired, Load: l.Load,
 		Worker: encodeWorker(l.Worker), Take: convert(l.Order.Take, encodeWant), Ask: convert(l.Order.Ask, encodeWant),
 	}
 	// KCL cannot read a lease without these. In our own tables a zero is left out.
@@ -90,7 +91,7 @@ func Decode(it Item) (refresher.Lease, error) {
 	}
 	slices.Sort(r.Parents)
 	return refresher.Lease{
-		Key: r.Key, PrefixLen: r.Prefix, Owner: r.Owner, Counter: *r.Counter, WriteID: r.WriteID,
+		Key: r.Key, PrefixLen: r.Prefix, Owner: r.Owner, ReleasedFor: r.For, Counter: *r.Counter, WriteID: r.WriteID,
 		OwnerSwitches: aws.ToInt64(r.Switches), Parents: r.Parents, Retired: r.Retired, Load: r.Load,
 		Progress: refresher.Progress{
 			Checkpoint: refresher.Checkpoint{Position: r.Position, SubSequence: aws.ToInt64(r.SubSequence), Time: aws.ToTime(r.Time)},

@@ -9,7 +9,7 @@ import (
 
 // Sleep waits for d, and reports whether ctx is still live.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	return Bell(nil).Wait(ctx, d)
+	return Until(ctx, nil, d)
 }
 
 // A Bell wakes one loop. Rings that come while the loop is busy merge into one.
@@ -27,11 +27,14 @@ func (b Bell) Ring() {
 }
 
 // Wait waits for a ring but no longer than d, and reports whether ctx is still live.
-func (b Bell) Wait(ctx context.Context, d time.Duration) bool {
+func (b Bell) Wait(ctx context.Context, d time.Duration) bool { return Until(ctx, b, d) }
+
+// Until waits for a signal but no longer than d, and reports whether ctx is still live.
+func Until(ctx context.Context, signal <-chan struct{}, d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
-	case <-b:
+	case <-signal:
 	case <-timer.C:
 	case <-ctx.Done():
 	}

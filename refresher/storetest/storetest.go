@@ -84,7 +84,7 @@ func (s suite) holds(want ...refresher.Lease) {
 
 func full() refresher.Lease {
 	return refresher.Lease{
-		Key: "k", PrefixLen: 1, Owner: "o", Counter: 1<<62 + 1, WriteID: "w", OwnerSwitches: 3, Parents: []string{"p1", "p2"}, Retired: true, Load: 1 << 40,
+		Key: "k", PrefixLen: 1, ReleasedFor: "r", Owner: "o", Counter: 1<<62 + 1, WriteID: "w", OwnerSwitches: 3, Parents: []string{"p1", "p2"}, Retired: true, Load: 1 << 40,
 		Progress: refresher.Progress{
 			Checkpoint: refresher.Checkpoint{Position: strings.Repeat("9", 129), SubSequence: 4, Time: time.Unix(1_800_000_000, 123_456_789).UTC()},
 			Fields:     map[string]string{"a": "1", "empty": ""},
