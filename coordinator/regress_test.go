@@ -69,3 +69,57 @@ func TestLeaseReleasedForOneAskerIsNotTakenByAnother(t *testing.T) {
 		})
 	}
 }
+
+func TestBrokenLeaderStaysAwayLongEnoughForAnotherToFreeAStrangersLease(t *testing.T) {
+	fleet.Run(t, 1, func(f *fleet.Fleet) {
+		_, err := f.Rows(refresher.Leases).Create(f.T.Context(), refresher.Lease{Key: k0, Owner: "dead java"})
+		check.OK(f.T, err)
+		f.Start("a", withHook(faulty.FailIf(faulty.ErrInjected, func(c faulty.Call) bool { return c.Writes() && c.Space.Kind == refresher.Leases })))
+		f.Start("b")
+		f.AwaitCounts(12*d, 1)
+	})
+}
+
+func TestChildWaitsForARetiredParentOnlyIfThatIsWantedAgain(t *testing.T) {
+	for _, want := range []string{"parent", "child"} {
+		fleet.Run(t, 0, func(f *fleet.Fleet) {
+			child := coordinator.Spec{Key: "child", Parents: []string{"parent"}}
+			for _, row := range []refresher.Lease{{Key: "parent", Retired: true}, {Key: child.Key, Parents: child.Parents}} {
+				_, err := f.Rows(refresher.Leases).Create(f.T.Context(), row)
+				check.OK(f.T, err)
+			}
+			f.SetSpecs(child, coordinator.Spec{Key: want, Parents: map[string][]string{"child": child.Parents}[want]})
+			f.Start("a")
+			time.Sleep(d)
+			awaitRunning(f, 0, want)
+			check.Equal(f.T, "the child has run", len(f.Tenures("child")) > 0, want == "child")
+		})
+	}
+}
+
+func TestJoinRepeatedByTheNetworkAfterItsRowWasRemovedIsEndedAgain(t *testing.T) {
+	fleet.Run(t, 2, func(f *fleet.Fleet) {
+		a := settled(f, "a")[0]
+		joins := make(chan faulty.Call, 1)
+		b := f.Start("b", withHook(func(_ context.Context, c faulty.Call) error {
+			if c.Op == faulty.Create {
+				joins <- c
+			}
+			return c.Send()
+		}))
+		f.AwaitCounts(d, 1, 1)
+		a.Store.Set(func(_ context.Context, c faulty.Call) error {
+			err := c.Send()
+			if c.Op == faulty.Delete && len(joins) > 0 {
+				check.OK(f.T, (<-joins).Send())
+			}
+			return err
+		})
+		b.Drain()
+		time.Sleep(20 * d)
+		roster, err := f.Rows(refresher.Roster).List(f.T.Context(), refresher.Consistent)
+		check.OK(f.T, err)
+		check.Equal(f.T, "roster rows and undelivered joins", []int{len(roster.Leases), len(joins)}, []int{1, 0})
+		healthy(f, a)
+	})
+}

@@ -199,7 +199,8 @@ func TestWaitingForParents(t *testing.T) {
 	withRig(t, func(r rig) {
 		for _, lease := range []refresher.Lease{
 			{Key: "done", Progress: at(refresher.ShardEnd)}, {Key: "retired", Retired: true},
-			{Key: "free", Parents: []string{"done", "retired", "gone"}},
+			{Key: "free", Parents: []string{"done", "gone"}},
+			{Key: "of retired", Parents: []string{"retired"}},
 			{Key: "merge", Parents: []string{"done", "k"}},
 			{Key: "of broken", Parents: []string{"broken"}},
 			{Key: "of unlisted", Parents: []string{"unlisted"}},
@@ -215,7 +216,7 @@ func TestWaitingForParents(t *testing.T) {
 
 		waiting, err := r.direct.Waiting(r.ctx, listing)
 		check.OK(r, err)
-		check.Equal(r, "waiting", waiting, map[string]string{"merge": "k", "of broken": "broken", "of unlisted": "unlisted"})
+		check.Equal(r, "waiting", waiting, map[string]string{"merge": "k", "of retired": "retired", "of broken": "broken", "of unlisted": "unlisted"})
 	})
 }
 

@@ -3,6 +3,7 @@ package refresher
 import (
 	"context"
 	"errors"
+	"slices"
 )
 
 // Take makes owner the owner, whoever was before.
@@ -95,6 +96,14 @@ func (h *Handle) Evict(ctx context.Context) error {
 func (h *Handle) SetRetired(ctx context.Context, retired bool) error {
 	return h.write(ctx, func(l *Lease) error {
 		l.Owner, l.Retired = "", retired
+		return nil
+	})
+}
+
+// DropParents stops a lease that nobody is running from waiting for these parents.
+func (h *Handle) DropParents(ctx context.Context, keys []string) error {
+	return h.write(ctx, func(l *Lease) error {
+		l.Parents = slices.DeleteFunc(l.Parents, func(parent string) bool { return slices.Contains(keys, parent) })
 		return nil
 	})
 }

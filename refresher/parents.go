@@ -19,7 +19,8 @@ func (l Listing) Find(key string) (Lease, bool) {
 }
 
 // Waiting returns, for each listed lease that must not run yet, a parent that
-// it waits for. A parent that is finished, retired or gone holds nobody up.
+// it waits for. A parent that is finished or gone holds nobody up. A retired one
+// does, since it may be about to return; see [Handle.DropParents].
 func (r *Refresher) Waiting(ctx context.Context, listing Listing) (map[string]string, error) {
 	waiting := map[string]string{}
 	for _, child := range listing.Leases {
@@ -42,7 +43,7 @@ func (r *Refresher) Waiting(ctx context.Context, listing Listing) (map[string]st
 
 func (r *Refresher) parentOpen(ctx context.Context, listing Listing, child Lease, key string) (bool, error) {
 	if parent, listed := listing.Find(key); listed {
-		return !parent.Closed(), nil
+		return !parent.Finished(), nil
 	}
 	if listing.Unreadable[key] != nil {
 		return true, nil
@@ -59,5 +60,5 @@ func (r *Refresher) parentOpen(ctx context.Context, listing Listing, child Lease
 	case errors.Is(err, ErrUnreadable):
 		return true, nil
 	}
-	return !parent.Closed(), err
+	return !parent.Finished(), err
 }

@@ -3,6 +3,7 @@ package taker
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -48,93 +49,116 @@ func (t *Taker) syncKeys(ctx context.Context) {
 	}
 }
 
+// A keySync is one round of bringing the rows in line with the keys.
+type keySync struct {
+	*Taker
+	now, previous *census
+	wanted        map[string]bool
+	changed       atomic.Bool
+}
+
 // sync asks for the keys after the census was taken, so it never retires a
 // lease merely for being newer than the list.
-func (t *Taker) sync(ctx context.Context, c, previous *census) error {
-	callCtx, cancel := context.WithTimeout(ctx, discoverTimeout)
+func (t *Taker) sync(ctx context.Context, now, previous *census) error {
 	var specs []Spec
 	err := guard.Call(func() (err error) {
-		specs, err = t.discover(callCtx)
+		ctx, cancel := context.WithTimeout(ctx, discoverTimeout)
+		defer cancel()
+		specs, err = t.discover(ctx)
 		return err
 	})
-	cancel()
 	if err != nil {
 		return err
 	}
-	var changed atomic.Bool
+	s := &keySync{Taker: t, now: now, previous: previous, wanted: make(map[string]bool, len(specs))}
+	for _, spec := range specs {
+		s.wanted[spec.Key] = true
+	}
 	defer func() {
-		if changed.Load() {
+		if s.changed.Load() {
 			t.renewer.Mark()
 		}
 	}()
-	// A conflict means that the census is out of date, which a mark also cures.
-	note := func(err error) error {
-		if err != nil && !refresher.Moved(err) {
-			return err
-		}
-		changed.Store(true)
-		return nil
-	}
-
-	generations, refused := byGeneration(specs, func(spec Spec) error {
-		if lease, exists := c.all.Find(spec.Key); exists && lease.Prefix() != t.cfg.KeyPrefix {
-			return fmt.Errorf("%w lease key %q: it belongs to workers with the key prefix %q; use another group", refresher.ErrInvalid, spec.Key, lease.Prefix())
-		}
-		return spec.Check(t.cfg.KeyPrefix)
-	})
+	generations, refused := byGeneration(specs, s.check)
 	t.board.Replace(problemBadKey, refused)
 	for _, generation := range generations {
-		err := batch.Each(generation, func(spec Spec) error {
-			lease, exists := c.mine.Find(spec.Key)
-			switch {
-			case exists && lease.Retired:
-				return note(t.renewer.Leases().Handle(lease).SetRetired(ctx, false))
-			case exists, c.mine.Unreadable[spec.Key] != nil:
-				return nil
-			}
-			return note(t.create(ctx, spec, previous))
-		})
-		if err != nil {
+		if err := batch.Each(slices.DeleteFunc(generation, s.inPlace), func(spec Spec) error { return s.provide(ctx, spec) }); err != nil {
 			return err
 		}
 	}
-	return batch.Each(t.unwanted(c, specs), func(lease refresher.Lease) error {
+	return batch.Each(s.unwanted(), func(lease refresher.Lease) error {
 		err := t.renewer.Leases().Handle(lease).SetRetired(ctx, true)
 		if err == nil {
 			t.cfg.Logger.Info("retired lease", zap.String("lease", lease.Key))
 		}
-		return note(err)
+		return s.wrote(err)
 	})
 }
 
-func (t *Taker) create(ctx context.Context, spec Spec, previous *census) error {
-	if previous != nil {
-		if lost, existed := previous.mine.Find(spec.Key); existed {
-			t.cfg.Logger.Error("a lease's row was deleted; creating it again from its start",
+func (s *keySync) check(spec Spec) error {
+	if lease, exists := s.now.all.Find(spec.Key); exists && lease.Prefix() != s.cfg.KeyPrefix {
+		return fmt.Errorf("%w lease key %q: it belongs to workers with the key prefix %q; use another group", refresher.ErrInvalid, spec.Key, lease.Prefix())
+	}
+	return spec.Check(s.cfg.KeyPrefix)
+}
+
+// wrote counts a conflict as a change: the census is out of date, which a mark also cures.
+func (s *keySync) wrote(err error) error {
+	if err = unlessMoved(err); err == nil {
+		s.changed.Store(true)
+	}
+	return err
+}
+
+// inPlace reports whether a spec's row needs no write.
+func (s *keySync) inPlace(spec Spec) bool {
+	lease, exists := s.now.mine.Find(spec.Key)
+	return exists && !lease.Retired && len(s.abandonedParents(lease)) == 0 || s.now.mine.Unreadable[spec.Key] != nil
+}
+
+func (s *keySync) provide(ctx context.Context, spec Spec) error {
+	lease, exists := s.now.mine.Find(spec.Key)
+	switch {
+	case exists && lease.Retired:
+		return s.wrote(s.renewer.Leases().Handle(lease).SetRetired(ctx, false))
+	case exists:
+		parents := s.abandonedParents(lease)
+		s.cfg.Logger.Warn("a lease's parents went away unfinished, so it no longer waits for them", zap.String("lease", lease.Key), zap.Strings("parents", parents))
+		return s.wrote(s.renewer.Leases().Handle(lease).DropParents(ctx, parents))
+	case s.previous != nil:
+		if lost, existed := s.previous.mine.Find(spec.Key); existed {
+			s.cfg.Logger.Error("a lease's row was deleted; creating it again from its start",
 				zap.String("lease", spec.Key), zap.String("lastSeenCheckpoint", lost.Checkpoint.Position))
 		}
 	}
-	_, err := t.renewer.Leases().Create(ctx, spec.lease(t.cfg.KeyPrefix))
-	return err
+	_, err := s.renewer.Leases().Create(ctx, spec.lease(s.cfg.KeyPrefix))
+	return s.wrote(err)
+}
+
+// abandonedParents returns the parents that a lease would wait for in vain.
+func (s *keySync) abandonedParents(lease refresher.Lease) []string {
+	if _, waits := s.now.waiting[lease.Key]; !waits || !s.now.vacant(lease) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(lease.Parents), func(key string) bool {
+		parent, _ := s.now.mine.Find(key)
+		return s.wanted[key] || !parent.Retired || parent.Finished()
+	})
 }
 
 // unwanted returns the vacant leases that have no spec, and asks the holders of
 // the others to retire them.
-func (t *Taker) unwanted(c *census, specs []Spec) (vacant []refresher.Lease) {
-	wanted := make(map[string]bool, len(specs))
-	for _, spec := range specs {
-		wanted[spec.Key] = true
-	}
+func (s *keySync) unwanted() (vacant []refresher.Lease) {
 	var held []string
-	for _, lease := range c.mine.Leases {
+	for _, lease := range s.now.mine.Leases {
 		switch {
-		case wanted[lease.Key] || lease.Closed() || c.stranger(lease):
-		case c.vacant(lease):
+		case s.wanted[lease.Key] || lease.Closed() || s.now.stranger(lease):
+		case s.now.vacant(lease):
 			vacant = append(vacant, lease)
 		case len(held) < maxWants:
 			held = append(held, lease.Key)
 		}
 	}
-	t.renewer.Publish(func(w *refresher.Worker) { w.Unwanted = held })
+	s.renewer.Publish(func(w *refresher.Worker) { w.Unwanted = held })
 	return vacant
 }

@@ -171,7 +171,7 @@ func (l *leader) reap(ctx context.Context, c *census) (more bool, err error) {
 		return c.began.Sub(m.since) < l.cfg.LeaseDuration/2
 	})
 	return len(ripe) < len(ended), batch.Each(ripe, func(m member) error {
-		return l.renewer.Roster().Handle(*m.row).Delete(ctx)
+		return unlessMoved(l.renewer.Roster().Handle(*m.row).Delete(ctx))
 	})
 }
 

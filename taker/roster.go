@@ -48,7 +48,7 @@ func (r *roster) merge(listing refresher.Listing, began time.Time, freshness ref
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, row := range listing.Leases {
-		r.observe(row, began)
+		r.observe(row, began, freshness)
 	}
 	for key := range listing.Unreadable {
 		r.members[key] = member{row: &refresher.Lease{Key: key}, unreadable: true}
@@ -69,7 +69,7 @@ func (r *roster) learn(key string, row *refresher.Lease) {
 	if row == nil {
 		r.remove(key)
 	} else {
-		r.observe(*row, time.Now())
+		r.observe(*row, time.Now(), refresher.Consistent)
 	}
 }
 
@@ -80,7 +80,7 @@ func (r *roster) remove(key string) {
 	delete(r.members, key)
 }
 
-func (r *roster) observe(row refresher.Lease, began time.Time) {
+func (r *roster) observe(row refresher.Lease, began time.Time, freshness refresher.Freshness) {
 	if row.Worker.State == "" || row.Key == r.me {
 		return
 	}
@@ -92,7 +92,9 @@ func (r *roster) observe(row refresher.Lease, began time.Time) {
 	switch {
 	case known && row.SameVersion(*m.row):
 		m.confirmed = began
-	case !known || row.Counter >= m.row.Counter:
+	// A lower counter is usually a stale read. But the network can repeat a join
+	// after its row was removed, and that row must be seen to be ended again.
+	case !known || row.Counter >= m.row.Counter || freshness == refresher.Consistent && began.After(m.since):
 		if row.Owner == "" || row.Worker.Mark != m.row.Worker.Mark {
 			r.news++
 		}

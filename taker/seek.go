@@ -66,7 +66,7 @@ func (s *seeker) step(ctx context.Context, v view) error {
 	}
 	needy := v.needy()
 	if !needy[v.me] && v.self().Standing == Open && !s.trouble.resting() && !s.failed {
-		s.recovered()
+		s.recovered(false)
 	}
 	if trades := v.self().Trades; !slices.Equal(trades, s.trades) {
 		if s.trades = trades; len(trades) > 0 {

@@ -22,7 +22,7 @@ func (t *Taker) take(ctx context.Context, lease refresher.Lease, reason string) 
 	held, err := t.renewer.Take(ctx, lease, reason)
 	switch {
 	case err == nil:
-		t.recovered()
+		t.recovered(true)
 		t.host.Start(held)
 	case !refresher.Moved(err):
 		t.note(ctx, taking, err)

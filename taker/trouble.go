@@ -61,13 +61,17 @@ func (t *Taker) rest(ctx context.Context, err error) {
 	}
 }
 
-// recovered records that the worker can take leases, or has none to take.
-func (t *Taker) recovered() {
+// recovered records that the worker has taken a lease, or has none to take.
+// Only the former makes its next rest short again: a leader that keeps failing
+// must come to stay away for long enough that another can do the work.
+func (t *Taker) recovered(proven bool) {
 	tr := &t.trouble
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
 	tr.since[taking], tr.restUntil = time.Time{}, time.Time{}
-	tr.rest.Reset()
+	if proven {
+		tr.rest.Reset()
+	}
 	t.board.Report(problemTaking, "", nil)
 }
 

@@ -49,7 +49,9 @@ type Hook func(context.Context, Call) error
 // Store passes calls to Inner through a hook.
 type Store struct {
 	Inner refresher.Store
-	hook  atomic.Pointer[Hook]
+	// Dead fails every call from now on. Those under way can still be sent.
+	Dead atomic.Bool
+	hook atomic.Pointer[Hook]
 }
 
 // Set replaces the hook. With nil every call goes through.
@@ -68,6 +70,9 @@ func FailIf(err error, match func(Call) bool) Hook {
 func (s *Store) call(ctx context.Context, c Call, send func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return fmt.Errorf("%w: %w", refresher.ErrUnavailable, err)
+	}
+	if s.Dead.Load() {
+		return ErrInjected
 	}
 	c.Send = func() error { return send(context.WithoutCancel(ctx)) }
 	if hook := s.hook.Load(); hook != nil && *hook != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
-func (t *Tenure) live() bool { return t.Context.Err() == nil && !t.Worker.crashed.Load() }
+func (t *Tenure) live() bool { return t.Context.Err() == nil && !t.Worker.Crashed() }
 
 // begin records a call of a handler.
 func (f *Fleet) begin(ctx context.Context, w *Worker, lease *coordinator.Lease) (end func()) {

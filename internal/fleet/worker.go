@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -31,11 +30,10 @@ type Worker struct {
 	Store   *faulty.Store
 	Metrics *metrics.Memory
 
-	fleet   *Fleet
-	drain   context.CancelFunc
-	crashed atomic.Bool
-	done    chan struct{}
-	err     error
+	fleet *Fleet
+	drain context.CancelFunc
+	done  chan struct{}
+	err   error
 
 	mu  sync.Mutex
 	log []string
@@ -48,10 +46,8 @@ func (f *Fleet) Start(id string, changes ...func(*Worker, *coordinator.Config)) 
 	network := &faulty.Store{Inner: f.Store}
 	network.Set(w.transmit)
 	w.Store = &faulty.Store{Inner: network}
-	process := &faulty.Store{Inner: w.Store}
-	process.Set(faulty.FailIf(faulty.ErrInjected, func(faulty.Call) bool { return w.crashed.Load() }))
 	cfg := coordinator.Config{
-		Store: process, Handler: f.Handler, Options: f.Options,
+		Store: w.Store, Handler: f.Handler, Options: f.Options,
 		Discover: func(context.Context) ([]coordinator.Spec, error) { return f.Specs(), nil },
 	}
 	cfg.WorkerID, cfg.Metrics = id, w.Metrics
@@ -82,7 +78,7 @@ func (f *Fleet) Start(id string, changes ...func(*Worker, *coordinator.Config)) 
 
 func (w *Worker) observe(handler coordinator.Handler) coordinator.Handler {
 	return func(ctx context.Context, lease *coordinator.Lease) error {
-		if !w.crashed.Load() {
+		if !w.Crashed() {
 			defer w.fleet.begin(ctx, w, lease)()
 			if handler != nil {
 				return handler(ctx, lease)
@@ -108,12 +104,12 @@ func (w *Worker) Drain() { w.drain() }
 // Crash is kill -9: the worker sends no further request, and nothing it does counts.
 func (w *Worker) Crash() {
 	w.fleet.Note("%s crashes", w.Name)
-	w.crashed.Store(true)
+	w.Store.Dead.Store(true)
 	w.drain()
 }
 
 // Crashed reports whether the worker has crashed.
-func (w *Worker) Crashed() bool { return w.crashed.Load() }
+func (w *Worker) Crashed() bool { return w.Store.Dead.Load() }
 
 // Wait returns the result of Run.
 func (w *Worker) Wait() error {
@@ -148,7 +144,7 @@ func (w *Worker) Reports(key, words string) bool {
 type logSink struct{ *Worker }
 
 func (s logSink) Write(line []byte) (int, error) {
-	if !s.crashed.Load() {
+	if !s.Crashed() {
 		s.fleet.Note("%s %.300s", s.Name, strings.TrimSpace(string(line)))
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -131,6 +131,9 @@ func (s *sim) replaceGivenUp() {
 func (s *sim) limp() {
 	s.heal()
 	time.Sleep(s.d)
+	s.Await("start-ups to be over", 3*s.d, func() bool {
+		return !slices.ContainsFunc(s.live, func(n *node) bool { return !n.joined() && !n.Stopped() })
+	})
 	s.replaceGivenUp()
 	if s.script.odds(0.5) {
 		return
