@@ -4,15 +4,35 @@ SERVERS := integration/servers/node_modules/.package-lock.json
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: test lint
+.PHONY: test lint soak mutants fuzz bench
 
 # One package at a time, so that the real processes have the machine to themselves.
 test: $(SERVERS)
 	SHARDLEASE_REQUIRE_SERVERS=1 go test -race -count=1 -p 1 ./...
 
 lint: $(LINT)
-	go vet ./...
+	go vet -tags bench ./...
 	$(LINT) run ./...
+
+# SEED is the first of RUNS seeds, which are split between two processes.
+SEED ?= 1
+RUNS ?= 20000
+soak:
+	go test -c -o bin/sim.test ./internal/sim
+	for half in 0 1; do echo $$(( $(SEED) + half * $(RUNS) / 2 )); done | GOMAXPROCS=1 GOGC=800 \
+		xargs -P 2 -n 1 bin/sim.test -test.run TestSimulation -test.timeout 0 -runs $$(( $(RUNS) / 2 )) -seed
+
+mutants:
+	go test ./internal/sim -v -timeout 0 -run TestMutants -mutants
+
+fuzz:
+	go test ./internal/layout -fuzz FuzzDecode -fuzztime 1m
+
+BENCH := go test -tags bench -count 1 -timeout 0
+bench: $(SERVERS)
+	cd integration && $(BENCH) -run '^TestBench'
+	cd integration && $(BENCH) -run '^TestIdleWorker'
+	cd internal/bench && GOGC=200 $(BENCH)
 
 $(SERVERS): integration/servers/package-lock.json
 	cd integration/servers && npm ci --ignore-scripts --no-audit --no-fund

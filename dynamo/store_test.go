@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"go.uber.org/goleak"
 
 	"github.com/shardlease/shardlease/dynamo"
 	"github.com/shardlease/shardlease/internal/batch"
@@ -19,6 +20,11 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/storetest"
 )
+
+func TestMain(m *testing.M) {
+	// A server that outlives the tests keeps the SDK's idle connections open.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"), goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"))
+}
 
 type item = map[string]types.AttributeValue
 

@@ -34,12 +34,15 @@ const patience = 90 * time.Second
 // A cluster is a stream, a table's name, and the processes that use them.
 type cluster struct {
 	testing.TB
-	stream, table string
-	env           []string
-	kinesis       *kinesis.Client
-	dynamo        *dynamodb.Client
-	store         *dynamo.Store
-	hashKeys      []string // one in each of the first shards
+	stream, table         string
+	dynamoURL, kinesisURL string
+	// For the processes started from now on.
+	env      []string
+	command  string
+	kinesis  *kinesis.Client
+	dynamo   *dynamodb.Client
+	store    *dynamo.Store
+	hashKeys []string // one in each of the first shards
 
 	mu         sync.Mutex
 	written    map[record]bool
@@ -51,7 +54,8 @@ type record struct{ Shard, Position string }
 func newCluster(t testing.TB, shards int) *cluster {
 	dynamoURL, kinesisURL := testserver.DynamoDB(t), testserver.Kinesis(t)
 	c := &cluster{
-		TB: t, stream: testserver.Name(), table: testserver.Name(), env: testserver.Env(dynamoURL, kinesisURL),
+		TB: t, dynamoURL: dynamoURL, kinesisURL: kinesisURL, command: binary(t),
+		stream: testserver.Name(), table: testserver.Name(), env: testserver.Env(dynamoURL, kinesisURL),
 		kinesis: testserver.KinesisClient(kinesisURL), dynamo: testserver.DynamoDBClient(dynamoURL), written: map[record]bool{},
 	}
 	c.store = dynamo.New(c.dynamo, dynamo.Config{Table: c.table, ReadOnly: true})
@@ -63,6 +67,11 @@ func newCluster(t testing.TB, shards int) *cluster {
 		c.hashKeys = append(c.hashKeys, new(big.Int).Mul(width, big.NewInt(int64(2*i+1))).String())
 	}
 	return c
+}
+
+// intercept puts a proxy between DynamoDB and the processes started from now on.
+func (c *cluster) intercept(handle func(testserver.Request)) {
+	c.env = testserver.Env(testserver.Proxy(c, c.dynamoURL, handle), c.kinesisURL)
 }
 
 func (c *cluster) awaitStream() {
@@ -186,11 +195,10 @@ func before(a, b string) bool {
 // run runs the command to its end.
 func (c *cluster) run(args ...string) (stdout, stderr string, code int) {
 	c.Helper()
-	path := binary(c)
 	ctx, cancel := context.WithTimeout(c.Context(), patience)
 	defer cancel()
 	var out, log bytes.Buffer
-	cmd := exec.CommandContext(ctx, path, args...)
+	cmd := exec.CommandContext(ctx, c.command, args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = c.env, &out, &log
 	_ = cmd.Run() // the exit code says it
 	return out.String(), log.String(), cmd.ProcessState.ExitCode()

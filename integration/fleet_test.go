@@ -24,6 +24,20 @@ func fourWorkers(t testing.TB) (c *cluster, workers []*process, stopProducing fu
 	return c, workers, stopProducing
 }
 
+// watchCheckpoints fails the test if a checkpoint goes back. Read the map after stop.
+func (c *cluster) watchCheckpoints() (checkpoints map[string]string, stop func()) {
+	checkpoints = map[string]string{}
+	return checkpoints, c.repeat(250*time.Millisecond, func() error {
+		for _, lease := range c.status().Leases {
+			if before(lease.Checkpoint, checkpoints[lease.Key]) {
+				return fmt.Errorf("the checkpoint of %s went back from %s to %s", lease.Key, checkpoints[lease.Key], lease.Checkpoint)
+			}
+			checkpoints[lease.Key] = lease.Checkpoint
+		}
+		return nil
+	})
+}
+
 func takes(workers []*process) (n int) {
 	for _, w := range workers {
 		n += strings.Count(w.log(), "took lease")
@@ -98,16 +112,7 @@ func TestKillLosesNothing(t *testing.T) {
 
 func TestL15FreezeSetsNoCheckpointBackAndStrandsNoShard(t *testing.T) {
 	c, workers, stopProducing := fourWorkers(t)
-	checkpoints := map[string]string{}
-	stopWatching := c.repeat(250*time.Millisecond, func() error {
-		for _, lease := range c.status().Leases {
-			if before(lease.Checkpoint, checkpoints[lease.Key]) {
-				return fmt.Errorf("the checkpoint of %s went back from %s to %s", lease.Key, checkpoints[lease.Key], lease.Checkpoint)
-			}
-			checkpoints[lease.Key] = lease.Checkpoint
-		}
-		return nil
-	})
+	checkpoints, stopWatching := c.watchCheckpoints()
 	frozen := workers[1]
 	frozen.signal(syscall.SIGSTOP)
 	c.awaitCounts(21, 21, 22)

@@ -26,9 +26,11 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// build compiles the command once, with the race detector if the tests have it.
-var build = sync.OnceValue(func() error {
-	args := []string{"build", "-o", buildDir}
+var build = sync.OnceValue(func() error { return compile(buildDir) })
+
+// compile builds the command, with the race detector if the tests have it.
+func compile(dir string, flags ...string) error {
+	args := append([]string{"build", "-o", dir}, flags...)
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
@@ -36,7 +38,7 @@ var build = sync.OnceValue(func() error {
 		return fmt.Errorf("building the command: %w\n%s", err, out)
 	}
 	return nil
-})
+}
 
 func binary(t testing.TB) string {
 	check.OK(t, build())

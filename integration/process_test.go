@@ -46,7 +46,7 @@ func (c *cluster) startReading(read func(*process, io.ReadCloser), id string, fl
 	log, err := os.Create(p.logPath)
 	check.OK(c, err)
 	defer log.Close()
-	p.cmd = exec.Command(binary(c), append([]string{"consume", "kinesis", "--stream", c.stream, "--table", c.table, "--worker", id}, flags...)...)
+	p.cmd = exec.Command(c.command, append([]string{"consume", "kinesis", "--stream", c.stream, "--table", c.table, "--worker", id}, flags...)...)
 	p.cmd.Env, p.cmd.Stderr = append([]string{"GORACE=atexit_sleep_ms=0"}, c.env...), log
 	stdout, err := p.cmd.StdoutPipe()
 	check.OK(c, err)

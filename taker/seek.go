@@ -112,16 +112,22 @@ func (s *seeker) planDue(v view, needy bool) bool {
 // lapse is how long wants may go unanswered before the plan is made again.
 func (s *seeker) lapse() time.Duration { return 3 * s.beat() }
 
-// awaitOrder looks for an order while the worker is below its share, and always
-// if it reads the roster too seldom to know.
+// awaitOrder looks for an order while the worker is below its share, or may be
+// without knowing: the leader reads the roster more often than it does.
 func (s *seeker) awaitOrder(ctx context.Context, v view, needy bool) error {
-	every := s.beat()
+	every, behind := s.beat(), s.pollEvery(v)
 	if asking, _ := s.asks.state(); needy || asking {
 		every /= 4
-	} else if s.pollEvery(v) <= 3*s.beat() {
-		return nil
+	} else if behind <= 3*s.beat() {
+		expiry, dying := v.nextDeath()
+		if !dying {
+			return nil
+		}
+		if every /= 4; s.orderAt.Before(expiry.Add(-behind)) {
+			s.orderAt = expiry.Add(-behind)
+		}
 	}
-	if time.Now().Before(s.orderAt) {
+	if wait := time.Until(s.orderAt); wait > 0 && (!needy || wait <= every) {
 		return nil
 	}
 	err := s.followOrder(ctx)

@@ -132,6 +132,16 @@ func (v view) needy() []bool {
 	return needy
 }
 
+// nextDeath returns the first expiry among the late workers that hold leases.
+func (v view) nextDeath() (expiry time.Time, dying bool) {
+	for _, w := range v.workers {
+		if m := v.members[w.Key]; w.Held > 0 && m.late() && (!dying || m.expiry().Before(expiry)) {
+			expiry, dying = m.expiry(), true
+		}
+	}
+	return expiry, dying
+}
+
 // sameShape reports whether a plan made from other would still be the plan,
 // apart from the moves made since.
 func (v view) sameShape(other view) bool {

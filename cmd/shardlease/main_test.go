@@ -10,10 +10,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/internal/check"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestDemoLosesNothingAndRepeatsOnlyAfterTheCrash(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

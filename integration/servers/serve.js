@@ -8,5 +8,7 @@ const name = process.argv[2]
 const server = require(name)(options[name])
 // Node would close idle connections after 5 s, which races with their reuse.
 server.keepAliveTimeout = 0
+// Both servers would crash when a client is killed in the middle of a request.
+server.on('request', (request) => request.removeAllListeners('error').on('error', () => {}))
 server.listen(0, '127.0.0.1', () => console.log(server.address().port))
 process.stdin.on('end', () => process.exit()).resume()

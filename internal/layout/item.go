@@ -110,6 +110,9 @@ func (r row) check(it Item) error {
 	if _, isText := it[AttrOwner].(*types.AttributeValueMemberS); it[AttrOwner] != nil && (!isText || r.Owner == "") {
 		return errors.New(AttrOwner + " is empty or not a string; remove the attribute to free the lease")
 	}
+	if _, unnamed := r.Fields[""]; unnamed {
+		return errors.New("an application field has no name")
+	}
 	if r.Load < 0 {
 		return errors.New("load is negative")
 	}

@@ -27,7 +27,7 @@ func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*runs; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { simulate(t, seed) })
 	}
-	t.Log(&reached)
+	fmt.Printf("%d runs reached:%v\n", *runs, &reached)
 	if *runs >= 100 && !t.Failed() {
 		reached.require(t)
 	}
