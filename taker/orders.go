@@ -84,24 +84,6 @@ func (c *census) orders() map[string]refresher.Order {
 	return orders
 }
 
-// followOrder carries out this worker's order, if it has a new one. An order is
-// safe however old it is: an ended owner stays ended, and holders judge wants.
-func (s *seeker) followOrder(ctx context.Context) error {
-	row, err := s.cfg.Rows(refresher.Orders).Get(ctx, s.key)
-	if err != nil || row.WriteID == s.followed {
-		return unlessMoved(err)
-	}
-	s.followed = row.WriteID
-	s.ask(ctx, row.Order.Ask)
-	return batch.Each(row.Order.Take, func(want refresher.Want) error {
-		lease, err := s.renewer.Leases().Get(ctx, want.Key)
-		if err == nil && lease.Owner == want.Holder && !lease.Closed() {
-			_ = s.takeUnasked(ctx, lease) // the leader orders it again
-		}
-		return unlessMoved(err)
-	})
-}
-
 func unlessMoved(err error) error {
 	if refresher.Moved(err) {
 		return nil

@@ -19,16 +19,17 @@ type seeker struct {
 	leader  *leader
 	failed  bool // the latest step did
 
-	followed string // the write id of the latest order
-	orderAt  time.Time
-	trades   []refresher.Want
+	followed         string        // the write id of the latest order
+	ordered, orderAt time.Time     // when it last looked for one, and when it will next
+	orderEvery       time.Duration // 0 if it expects none
+	trades           []refresher.Want
 }
 
 func (t *Taker) seek(ctx context.Context) {
 	s := &seeker{Taker: t, idle: pace.Backoff{Min: t.beat() / 5, Max: t.cfg.LeaseDuration}}
 	failing := pace.Backoff{Min: t.beat() / 10, Max: t.beat()}
-	for s.wait(ctx) {
-		err := s.step(ctx, t.view())
+	for ctx.Err() == nil {
+		err := s.next(ctx)
 		s.failed = err != nil
 		t.report(ctx, problemListing, err)
 		if err == nil {
@@ -41,22 +42,28 @@ func (t *Taker) seek(ctx context.Context) {
 	}
 }
 
-func (s *seeker) wait(ctx context.Context) bool {
-	timer := func(at time.Time) <-chan time.Time {
-		if wait := time.Until(at); wait > 0 {
-			return time.After(wait)
-		}
-		return nil
+// next waits for a reason to act, and acts.
+func (s *seeker) next(ctx context.Context) error {
+	var retry, order <-chan time.Time
+	if wait := time.Until(s.retryAt); wait > 0 {
+		retry = time.After(wait)
+	}
+	if s.orderEvery > 0 {
+		order = time.After(time.Until(s.orderAt))
 	}
 	select {
+	case <-order:
+		return s.pollOrder(ctx)
 	case <-s.seekBell:
 	case <-s.renewer.Changed():
-	case <-timer(s.retryAt):
-	case <-timer(s.orderAt):
+	case <-retry:
 	case <-ctx.Done():
 	}
 	// A burst of changes is looked at once.
-	return pace.Sleep(ctx, s.beat()/200)
+	if !pace.Sleep(ctx, s.beat()/200) {
+		return nil
+	}
+	return s.step(ctx, s.view())
 }
 
 func (s *seeker) step(ctx context.Context, v view) error {
@@ -65,6 +72,7 @@ func (s *seeker) step(ctx context.Context, v view) error {
 		s.resign()
 	}
 	needy := v.needy()
+	s.orderEvery = 0
 	if !needy[v.me] && v.self().Standing == Open && !s.trouble.resting() && !s.failed {
 		s.recovered(false)
 	}
@@ -78,7 +86,8 @@ func (s *seeker) step(ctx context.Context, v view) error {
 		slices.Contains(v.lead().Suspects, s.key) && time.Since(s.listed) > s.cfg.LeaseDuration/2:
 		return s.survey(ctx, v)
 	case v.large() && !v.leads():
-		return s.awaitOrder(ctx, v, needy[v.me])
+		s.expectOrder(v, needy[v.me])
+		return s.pollOrder(ctx)
 	case v.large() && s.planDue(v, slices.Contains(needy, true)), !v.large() && s.planDue(v, needy[v.me]):
 		return s.survey(ctx, v)
 	}
@@ -111,28 +120,3 @@ func (s *seeker) planDue(v view, needy bool) bool {
 
 // lapse is how long wants may go unanswered before the plan is made again.
 func (s *seeker) lapse() time.Duration { return 3 * s.beat() }
-
-// awaitOrder looks for an order while the worker is below its share, or may be
-// without knowing: the leader reads the roster more often than it does.
-func (s *seeker) awaitOrder(ctx context.Context, v view, needy bool) error {
-	every, behind := s.beat(), s.pollEvery(v)
-	if asking, _ := s.asks.state(); needy || asking {
-		every /= 4
-	} else if behind <= 3*s.beat() {
-		expiry, dying := v.nextDeath()
-		if !dying {
-			return nil
-		}
-		if every /= 4; s.orderAt.Before(expiry.Add(-behind)) {
-			s.orderAt = expiry.Add(-behind)
-		}
-	}
-	if wait := time.Until(s.orderAt); wait > 0 && (!needy || wait <= every) {
-		return nil
-	}
-	err := s.followOrder(ctx)
-	if err == nil {
-		s.orderAt = time.Now().Add(every)
-	}
-	return err
-}
