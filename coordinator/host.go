@@ -19,7 +19,7 @@ type host struct {
 	handler Handler
 	timeout time.Duration
 
-	supervisors sync.WaitGroup
+	unreleased sync.WaitGroup
 
 	mu    sync.Mutex
 	runs  map[string]*run // the latest for each key, until it and all before it have returned
@@ -37,10 +37,10 @@ func (h *host) Start(held renewer.Held) {
 	r := &run{host: h, lease: newLease(h.renewer, held), returned: make(chan struct{})}
 	previous := h.runs[held.Key]
 	h.runs[held.Key] = r
+	r.start(previous)
 	if h.stuck[held.Key] {
-		r.lease.ask(reasonStuck, refresher.Parting{})
+		r.ask(reasonStuck, refresher.Parting{})
 	}
-	h.supervisors.Go(func() { r.supervise(previous) })
 }
 
 // HandOver implements [taker.Host].
@@ -52,9 +52,9 @@ func (h *host) HandOver(ctx context.Context, grant taker.Grant) {
 		return
 	}
 	if grant.Asker == "" {
-		r.lease.ask("its key is no longer wanted", refresher.Parting{Retire: true})
+		r.ask("its key is no longer wanted", refresher.Parting{Retire: true})
 	} else {
-		r.lease.ask("asked for by "+grant.Asker, refresher.Parting{For: grant.Asker})
+		r.ask("asked for by "+grant.Asker, refresher.Parting{For: grant.Asker})
 	}
 	select {
 	case <-r.lease.released:
@@ -73,10 +73,10 @@ func (h *host) Stuck(key string) bool {
 func (h *host) stopAll() {
 	h.mu.Lock()
 	for _, r := range h.runs {
-		r.lease.ask("stopping", refresher.Parting{})
+		r.ask("stopping", refresher.Parting{})
 	}
 	h.mu.Unlock()
-	h.supervisors.Wait()
+	h.unreleased.Wait()
 }
 
 // stuckError names the handlers that would not stop.
@@ -105,7 +105,7 @@ func (h *host) overran(r *run, err error) {
 	default:
 		h.stuck[key] = true
 		h.renewer.Board().Report(problemStuck, key, err)
-		h.runs[key].lease.ask(reasonStuck, refresher.Parting{})
+		h.runs[key].ask(reasonStuck, refresher.Parting{})
 	}
 }
 

@@ -2,6 +2,7 @@ package coordinator_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -152,5 +153,21 @@ func TestProblemsClearOnceTheyNoLongerConcernTheWorker(t *testing.T) {
 		f.Start("a") // takes over the lead, and the lease
 		time.Sleep(10 * d)
 		healthy(f, b)
+	})
+}
+
+func TestDrainOfManyLeasesDoesNotFloodTheStore(t *testing.T) {
+	fleet.Run(t, 1000, func(f *fleet.Fleet) {
+		w := settled(f, "a")[0]
+		var underWay atomic.Int32
+		w.Store.Set(func(_ context.Context, c faulty.Call) error {
+			defer underWay.Add(-1)
+			if n := underWay.Add(1); n > 100 {
+				f.T.Errorf("%d calls at once", n)
+			}
+			return c.Send()
+		})
+		w.Drain()
+		check.OK(f.T, w.Wait())
 	})
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardlease/shardlease/internal/guard"
@@ -22,40 +24,59 @@ var errReturnedEarly = errors.New("it returned nil; return ErrFinished if the wo
 
 // A run is one acquisition of a lease, from taking it until its handler has returned.
 type run struct {
-	host  *host
-	lease *Lease
-	// returned is closed once neither this run nor an earlier one of the key can be in the handler.
+	host   *host
+	lease  *Lease
+	cancel context.CancelCauseFunc
+	// started is set once no earlier run of the key can be in the handler.
+	started atomic.Bool
+	// returned is closed once neither this run nor an earlier one can be.
 	returned chan struct{}
+	stopping sync.Once
 }
 
-// supervise keeps the order that makes a handoff safe: the handler returns, its
-// context ends, and only then is the progress stored and the lease released.
-func (r *run) supervise(previous *run) {
-	l := r.lease
-	ctx, cancel := context.WithCancelCause(l.held.Context())
-	defer cancel(nil)
-	// Not waited for beyond the timeout: nothing can stop a handler that hangs.
-	started := make(chan struct{})
+// start costs one goroutine for as long as the lease is held. Nobody waits for
+// that one beyond the handoff timeout: nothing can stop a handler that hangs.
+func (r *run) start(previous *run) {
+	ctx, cancel := context.WithCancelCause(r.lease.held.Context())
+	r.cancel = cancel
+	r.started.Store(previous == nil)
+	r.host.unreleased.Add(1)
+	context.AfterFunc(ctx, r.stop)
 	go func() {
+		defer r.stop()
 		defer r.host.exited(r)
 		if previous != nil {
 			r.follow(previous)
 		}
-		close(started)
 		r.work(ctx)
 	}()
+}
 
-	select {
-	case <-r.returned:
-	case <-l.asked:
-	case <-ctx.Done():
-	}
+func (r *run) ask(reason string, parting refresher.Parting) {
+	r.lease.ask(reason, parting)
+	r.stop()
+}
+
+// stop is called when the lease is asked for or lost, or its handler has returned.
+func (r *run) stop() {
+	r.stopping.Do(func() {
+		go func() {
+			defer r.host.unreleased.Done()
+			r.handOver()
+		}()
+	})
+}
+
+// handOver keeps the order that makes a handoff safe: the handler returns, its
+// context ends, and only then is the progress stored and the lease released.
+func (r *run) handOver() {
+	l, cancel := r.lease, r.cancel
 	told := time.Now()
 	if !l.listens.Load() {
 		cancel(ErrHandedOver)
 	}
 	var overrun error
-	if previous == nil || closed(started) {
+	if r.started.Load() {
 		overrun = r.await()
 	}
 	if overrun != nil {
@@ -74,6 +95,7 @@ func (r *run) follow(previous *run) {
 		<-previous.returned
 		r.lease.Report(problem, nil)
 	}
+	r.started.Store(true)
 }
 
 func (r *run) await() error {

@@ -2,6 +2,7 @@ package dynamo
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -12,20 +13,24 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
+// A page takes many times its size in memory until it is decoded.
+const parallelPages = 8
+
 // List implements [refresher.Store]. If any page fails, the listing fails.
 func (s *Store) List(ctx context.Context, space refresher.Space, freshness refresher.Freshness) (refresher.Listing, error) {
 	at, err := s.locate(space)
 	if err != nil {
 		return refresher.Listing{}, err
 	}
-	parts := make([][]layout.Item, max(at.Partitions, 1))
+	parts := make([]refresher.Listing, max(at.Partitions, 1))
 	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelPages)
 	for n := range parts {
 		group.Go(func() error {
 			// A page can be empty and still not be the last.
 			for request := (pageRequest{partition: n, consistent: freshness == refresher.Consistent}); ; {
 				items, last, err := s.page(ctx, at, request)
-				parts[n] = append(parts[n], items...)
+				decodeInto(&parts[n], slices.DeleteFunc(items, at.Foreign))
 				if err != nil || len(last) == 0 {
 					return err
 				}
@@ -36,7 +41,7 @@ func (s *Store) List(ctx context.Context, space refresher.Space, freshness refre
 	if err := group.Wait(); err != nil {
 		return refresher.Listing{}, err
 	}
-	return decodeAll(slices.DeleteFunc(slices.Concat(parts...), at.Foreign)), nil
+	return join(parts), nil
 }
 
 type pageRequest struct {
@@ -69,8 +74,8 @@ func (s *Store) page(ctx context.Context, at layout.Location, r pageRequest) (it
 	return out.Items, out.LastEvaluatedKey, nil
 }
 
-func decodeAll(items []layout.Item) refresher.Listing {
-	listing := refresher.Listing{Leases: make([]refresher.Lease, 0, len(items))}
+func decodeInto(listing *refresher.Listing, items []layout.Item) {
+	listing.Leases = slices.Grow(listing.Leases, len(items))
 	for _, it := range items {
 		lease, err := layout.Decode(it)
 		if err == nil {
@@ -82,5 +87,18 @@ func decodeAll(items []layout.Item) refresher.Listing {
 		}
 		listing.Unreadable[layout.KeyOf(it)] = err
 	}
-	return listing
+}
+
+func join(parts []refresher.Listing) (whole refresher.Listing) {
+	var leases [][]refresher.Lease
+	for _, part := range parts {
+		leases = append(leases, part.Leases)
+		if whole.Unreadable == nil {
+			whole.Unreadable = part.Unreadable
+		} else {
+			maps.Copy(whole.Unreadable, part.Unreadable)
+		}
+	}
+	whole.Leases = slices.Concat(leases...)
+	return whole
 }

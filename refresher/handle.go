@@ -97,10 +97,14 @@ func (h *Handle) attempt(ctx context.Context, next Lease, earlier int) error {
 	r := h.refresher
 	next.Counter++
 	next.WriteID = newWriteID()
+	if err := acquire(ctx, r.swaps); err != nil {
+		return err
+	}
 	mine := version{next, time.Now()}
 	callCtx, cancel := context.WithTimeout(ctx, r.timeout)
 	err := r.store.Swap(callCtx, r.space, h.current.lease, next)
 	cancel()
+	<-r.swaps
 	if err == nil {
 		h.adopt(mine)
 		return nil
@@ -136,12 +140,14 @@ func (h *Handle) adopt(v version) {
 	h.current = v
 }
 
-func (h *Handle) takeTurn(ctx context.Context) error {
+func (h *Handle) takeTurn(ctx context.Context) error { return acquire(ctx, h.turn) }
+
+func acquire(ctx context.Context, tokens chan<- struct{}) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	select {
-	case h.turn <- struct{}{}:
+	case tokens <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

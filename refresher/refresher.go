@@ -11,16 +11,21 @@ import (
 // A listing of the leases can have many pages, so takes longer than any other call.
 const leaseListTimeout = time.Minute
 
+// Further writes wait their turn. Ten thousand at once, as in a drain, would
+// all time out, and take the renewal of the worker lease with them.
+const maxSwaps = 64
+
 // A Refresher reads and writes the rows of one space.
 type Refresher struct {
 	store   Store
 	space   Space
 	timeout time.Duration
+	swaps   chan struct{} // one token for each under way
 }
 
 // New returns a Refresher on an opened store. It gives up on a call after timeout.
 func New(store Store, space Space, timeout time.Duration) *Refresher {
-	return &Refresher{store: store, space: space, timeout: timeout}
+	return &Refresher{store: store, space: space, timeout: timeout, swaps: make(chan struct{}, maxSwaps)}
 }
 
 // Get returns the latest version of a lease, or [ErrNotFound].
