@@ -32,6 +32,7 @@ BENCH := go test -tags bench -count 1 -timeout 0
 bench: $(SERVERS)
 	cd integration && $(BENCH) -run '^TestBench'
 	cd integration && $(BENCH) -run '^TestIdleWorker'
+	cd integration && GOMEMLIMIT=85MiB $(BENCH) -run '^TestIdleWorker'
 	cd internal/bench && GOGC=200 $(BENCH)
 
 $(SERVERS): integration/servers/package-lock.json

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,7 +15,7 @@ import (
 // A Lease is a handler's hold on one key. It is safe for concurrent use.
 type Lease struct {
 	renewer *renewer.Renewer
-	held    renewer.Held
+	held    renewer.Tenure
 
 	load     loadMeter
 	asked    chan struct{}
@@ -29,23 +30,24 @@ type Lease struct {
 	over     bool
 
 	reporting sync.Mutex
-	problems  map[string]bool // nil once the lease has ended
+	problems  []string
+	silenced  bool
 }
 
 func newLease(r *renewer.Renewer, held renewer.Held) *Lease {
 	return &Lease{
-		renewer: r, held: held, progress: held.Progress, load: loadMeter{since: time.Now(), average: float64(held.Load), stored: held.Load},
-		problems: map[string]bool{},
-		asked:    make(chan struct{}), updating: make(chan struct{}, 1), released: make(chan struct{}),
+		renewer: r, held: held.Tenure, progress: held.Progress, load: loadMeter{since: time.Now(), average: float64(held.Load), stored: held.Load},
+
+		asked: make(chan struct{}), updating: make(chan struct{}, 1), released: make(chan struct{}),
 	}
 }
 
 // Key returns the lease's key.
-func (l *Lease) Key() string { return l.held.Key }
+func (l *Lease) Key() string { return l.held.Key() }
 
 // Fence returns a number that is greater than that of every earlier holder.
 // A system that remembers the greatest it has seen can refuse their late writes.
-func (l *Lease) Fence() int64 { return l.held.Fence }
+func (l *Lease) Fence() int64 { return l.held.Fence() }
 
 // Asked returns a channel that is closed when the lease is to be handed over.
 // The handler should then finish what it is doing and return; its context stays
@@ -110,7 +112,7 @@ func (l *Lease) Update(ctx context.Context, change func(*Progress)) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	return l.renewer.UpdateLease(ctx, refresher.Lease{Key: l.Key(), Progress: l.Progress()}, l.held.ConcurrencyToken, "update")
+	return l.renewer.UpdateLease(ctx, refresher.Lease{Key: l.Key(), Progress: l.Progress()}, l.held.ConcurrencyToken(), "update")
 }
 
 func (l *Lease) ask(reason string, parting refresher.Parting) {
@@ -137,18 +139,21 @@ func (l *Lease) close() (parting refresher.Parting, reason string) {
 func (l *Lease) Report(what string, err error) {
 	l.reporting.Lock()
 	defer l.reporting.Unlock()
-	if l.problems == nil || err == nil && !l.problems[what] {
+	known := slices.Contains(l.problems, what)
+	if l.silenced || err == nil && !known {
 		return
 	}
-	l.problems[what] = err != nil
+	if !known {
+		l.problems = append(l.problems, what)
+	}
 	l.renewer.Board().Report(what, l.Key(), err)
 }
 
 func (l *Lease) clearProblems() {
 	l.reporting.Lock()
 	defer l.reporting.Unlock()
-	for what := range l.problems {
+	for _, what := range l.problems {
 		l.renewer.Board().Report(what, l.Key(), nil)
 	}
-	l.problems = nil
+	l.silenced = true
 }

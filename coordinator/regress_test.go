@@ -33,7 +33,7 @@ func TestLateJoinOfADeadPredecessorDoesNotSupersedeAnExclusiveWorker(t *testing.
 		w.Store.Set(faulty.FailIf(faulty.ErrInjected, all))
 		time.Sleep(d)
 		_, err := f.Rows(refresher.Roster).Create(f.T.Context(), refresher.Lease{
-			Key: refresher.NewIdentity("a").Key(), Owner: "self", Worker: refresher.Worker{State: refresher.Joining, Duration: d, Exclusive: true},
+			Key: refresher.NewIdentity("a").Key(), Owner: "self", Worker: &refresher.Worker{State: refresher.Joining, Duration: d, Exclusive: true},
 		})
 		check.OK(f.T, err)
 		w.Store.Set(nil)

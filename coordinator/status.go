@@ -84,7 +84,7 @@ func describeWorkers(roster, leases refresher.Listing) []WorkerStatus {
 	}
 	for _, row := range roster.Leases {
 		switch {
-		case row.Worker.State == "":
+		case row.Worker == nil:
 		case row.Owner != "":
 			states[row.Key] = string(row.Worker.State)
 		case counts[row.Key] > 0:

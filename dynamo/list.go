@@ -14,7 +14,7 @@ import (
 )
 
 // A page takes many times its size in memory until it is decoded.
-const parallelPages = 8
+const parallelPages = 4
 
 // List implements [refresher.Store]. If any page fails, the listing fails.
 func (s *Store) List(ctx context.Context, space refresher.Space, freshness refresher.Freshness) (refresher.Listing, error) {

@@ -179,7 +179,7 @@ func TestFormat1(t *testing.T) {
 			},
 		},
 		refresher.Orders: {
-			refresher.Lease{Key: "a~ABCDEFGHIJ1", Order: refresher.Order{Take: []refresher.Want{{Key: "free"}}, Ask: []refresher.Want{{Key: "k", Holder: "h"}}}},
+			refresher.Lease{Key: "a~ABCDEFGHIJ1", Order: &refresher.Order{Take: []refresher.Want{{Key: "free"}}, Ask: []refresher.Want{{Key: "k", Holder: "h"}}}},
 			item{
 				"leaseSpace": s("orders#10#g"), "leaseKey": s("a~ABCDEFGHIJ1"), "leaseCounter": n("0"), "format": n("1"),
 				"take": list(&types.AttributeValueMemberM{Value: item{"key": s("free")}}),
@@ -187,7 +187,7 @@ func TestFormat1(t *testing.T) {
 			},
 		},
 		refresher.Roster: {
-			refresher.Lease{Key: "a~ABCDEFGHIJ1", Owner: "self", Counter: 3, WriteID: "W", Worker: refresher.Worker{
+			refresher.Lease{Key: "a~ABCDEFGHIJ1", Owner: "self", Counter: 3, WriteID: "W", Worker: &refresher.Worker{
 				State: refresher.Active, Duration: 10 * time.Second, Prefix: "orders/", Exclusive: true, Full: true, Held: 4, Digest: 5, Mark: 6,
 				Wants: []refresher.Want{{Key: "k", Holder: "h"}}, Leads: true, Total: 7, Suspects: []string{"s"}, Unwanted: []string{"u"},
 				Capacity: refresher.Capacity{Max: 8, Weight: 2, LoadFloor: 9}, Trades: []refresher.Trade{{Key: "k", From: "f", To: "t"}},

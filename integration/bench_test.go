@@ -4,11 +4,13 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -221,7 +223,11 @@ func TestIdleWorker(t *testing.T) {
 	before, _ := usage()
 	time.Sleep(period)
 	after, peak := usage()
-	bench.Row("One worker with 10000 leases: peak resident memory", measured, "100 MB", fmt.Sprintf("%.0f MB", float64(peak)*1024/1e6))
+	bench.Row("10000 leases on one worker: peak RSS, GOMEMLIMIT="+cmp.Or(os.Getenv("GOMEMLIMIT"), "off"), measured, "100 MB", fmt.Sprintf("%.0f MB", float64(peak)*1024/1e6))
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	bench.Row("  of that in use, as heap and stacks", measured, "", fmt.Sprintf("%.0f MB", float64(m.HeapAlloc+m.StackInuse)/1e6))
 	bench.Row("  share of a core when idle", measured, "1%", fmt.Sprintf("%.2f%%", 100*(after-before).Seconds()/period.Seconds()))
 	stop()
 	wg.Wait()

@@ -32,10 +32,10 @@ type Lease struct {
 	Load int64
 	// Progress is the application's part.
 	Progress
-	// Worker is set in roster rows only.
-	Worker Worker
-	// Order is set in the rows of the Orders space only.
-	Order Order
+	// Worker is nil except in the roster rows of workers.
+	Worker *Worker
+	// Order is nil except in the Orders space, where nil is an empty order.
+	Order *Order
 }
 
 // Progress is the part of a lease that its holder may change.
@@ -94,7 +94,11 @@ func (p Progress) Clone() Progress {
 func (l Lease) Clone() Lease {
 	l.Parents = slices.Clone(l.Parents)
 	l.Progress = l.Progress.Clone()
-	l.Worker = l.Worker.Clone()
-	l.Order = Order{Take: slices.Clone(l.Order.Take), Ask: slices.Clone(l.Order.Ask)}
+	if l.Worker != nil {
+		l.Worker = new(l.Worker.Clone())
+	}
+	if l.Order != nil {
+		l.Order = &Order{Take: slices.Clone(l.Order.Take), Ask: slices.Clone(l.Order.Ask)}
+	}
 	return l
 }

@@ -27,7 +27,7 @@ func (h *Handle) Renew(ctx context.Context) error {
 
 // Publish renews a worker lease and replaces what it says.
 func (h *Handle) Publish(ctx context.Context, worker Worker) error {
-	return h.writeOwned(ctx, func(l *Lease) { l.Worker = worker.Clone() })
+	return h.writeOwned(ctx, func(l *Lease) { l.Worker = new(worker.Clone()) })
 }
 
 // Update replaces the application's part of the lease.
@@ -46,7 +46,7 @@ func (h *Handle) SetLoad(ctx context.Context, load int64) error {
 // SetOrder replaces an order.
 func (h *Handle) SetOrder(ctx context.Context, order Order) error {
 	return h.write(ctx, func(l *Lease) error {
-		l.Order = order
+		l.Order = &order
 		return nil
 	})
 }
@@ -87,7 +87,9 @@ func (h *Handle) Release(ctx context.Context, owner string, parting Parting) err
 func (h *Handle) Evict(ctx context.Context) error {
 	return h.write(ctx, func(l *Lease) error {
 		l.Owner = ""
-		l.Worker.Wants, l.Worker.Suspects, l.Worker.Unwanted, l.Worker.Trades = nil, nil, nil, nil
+		if w := l.Worker; w != nil {
+			w.Wants, w.Suspects, w.Unwanted, w.Trades = nil, nil, nil, nil
+		}
 		return nil
 	})
 }

@@ -3,15 +3,13 @@ package refresher
 import (
 	"context"
 	"errors"
-	"slices"
+	"sort"
 	"strings"
 )
 
 // Find returns the lease with the key, in a listing sorted by [Refresher.List].
 func (l Listing) Find(key string) (Lease, bool) {
-	i, found := slices.BinarySearchFunc(l.Leases, key, func(lease Lease, key string) int {
-		return strings.Compare(lease.Key, key)
-	})
+	i, found := sort.Find(len(l.Leases), func(i int) int { return strings.Compare(key, l.Leases[i].Key) })
 	if !found {
 		return Lease{}, false
 	}

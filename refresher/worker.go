@@ -55,7 +55,7 @@ type Capacity struct {
 	LoadFloor int64
 }
 
-// State is the stage that a worker has reached. It is empty in rows of other kinds.
+// State is the stage that a worker has reached.
 type State string
 
 // The states of a worker that has not ended.

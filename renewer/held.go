@@ -14,22 +14,29 @@ import (
 // Held is a deep copy of a lease that the worker held when the copy was made.
 type Held struct {
 	refresher.Lease
-	// ConcurrencyToken is new for each acquisition, and is never stored.
-	ConcurrencyToken uuid.UUID
-	// Fence is the counter at the moment of taking. It is greater than that of
-	// every earlier holder.
-	Fence int64
-
-	holding *holding
+	Tenure Tenure
 }
 
-// Context returns a context that ends with this acquisition. Its cause is
-// [ErrLost] or [ErrHandedOver].
-func (h Held) Context() context.Context { return h.holding.term.Context() }
+// A Tenure is one acquisition of a lease.
+type Tenure struct{ holding *holding }
 
-// Err returns nil while this acquisition lasts, and then the context's cause.
-// Unlike the context it reads the clock, so it is right straight after a freeze.
-func (h Held) Err() error { return h.holding.err() }
+// Key returns the lease's key.
+func (t Tenure) Key() string { return t.holding.key }
+
+// ConcurrencyToken is new for each acquisition, and is never stored.
+func (t Tenure) ConcurrencyToken() uuid.UUID { return t.holding.token }
+
+// Fence is the counter at the moment of taking. It is greater than that of
+// every earlier holder.
+func (t Tenure) Fence() int64 { return t.holding.fence }
+
+// Context returns a context that ends with the tenure. Its cause is [ErrLost]
+// or [ErrHandedOver].
+func (t Tenure) Context() context.Context { return t.holding.term.Context() }
+
+// Err returns nil while the tenure lasts, and then the context's cause. Unlike
+// the context it reads the clock, so it is right straight after a freeze.
+func (t Tenure) Err() error { return t.holding.err() }
 
 // A holding is one acquisition, from the take until its release is settled.
 type holding struct {
@@ -58,7 +65,7 @@ func (h *holding) err() error {
 }
 
 func (h *holding) copy() Held {
-	return Held{Lease: h.handle.Lease(), ConcurrencyToken: h.token, Fence: h.fence, holding: h}
+	return Held{Lease: h.handle.Lease(), Tenure: Tenure{h}}
 }
 
 // CurrentlyHeldLeases returns the leases that are held and not expired, by key.

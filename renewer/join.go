@@ -81,6 +81,11 @@ func (r *Renewer) Join(ctx context.Context) error {
 	r.mu.Lock()
 	r.current = in
 	r.mu.Unlock()
+	context.AfterFunc(in.term.Context(), func() {
+		for _, h := range r.holdings(in.held) {
+			r.withdraw(h, ErrLost, nil)
+		}
+	})
 	r.cfg.Logger.Info("joined the group", zap.String("as", in.key))
 	return nil
 }
@@ -136,7 +141,7 @@ func (r *Renewer) judgeRival(row refresher.Lease) error {
 }
 
 func (r *Renewer) namesake(row refresher.Lease) bool {
-	return row.Worker.State != "" && row.Worker.Prefix == r.cfg.KeyPrefix && refresher.ParseIdentity(row.Key).ID == r.cfg.WorkerID
+	return row.Worker != nil && row.Worker.Prefix == r.cfg.KeyPrefix && refresher.ParseIdentity(row.Key).ID == r.cfg.WorkerID
 }
 
 // enter never uses a key twice: a second join could land after the first had
@@ -148,7 +153,7 @@ func (r *Renewer) enter(ctx context.Context) (*incarnation, error) {
 		Capacity: r.cfg.Capacity,
 	}
 	// The key says who the worker is, so any owner will do, and a short one is cheap to poll.
-	row, err := r.roster.Create(ctx, refresher.Lease{Key: r.identity.Key(), Owner: "self", Worker: status})
+	row, err := r.roster.Create(ctx, refresher.Lease{Key: r.identity.Key(), Owner: "self", Worker: &status})
 	if err != nil {
 		return nil, err
 	}

@@ -13,17 +13,17 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
-// Release ends an acquisition, and only then stores the parting and frees the
+// Release ends a tenure, and only then stores the parting and frees the
 // lease in one write. If the write fails, renewal rounds repeat it. It returns
-// [ErrNotHeld] if the acquisition had ended already. reason goes into the log.
-func (r *Renewer) Release(ctx context.Context, held Held, parting refresher.Parting, reason string) error {
+// [ErrNotHeld] if the tenure had ended already. reason goes into the log.
+func (r *Renewer) Release(ctx context.Context, tenure Tenure, parting refresher.Parting, reason string) error {
 	if parting.Progress != nil {
 		if err := parting.Progress.Check(); err != nil {
 			return err
 		}
 		parting.Progress = new(parting.Progress.Clone())
 	}
-	h := held.holding
+	h := tenure.holding
 	if h == nil || !r.withdraw(h, ErrHandedOver, &parting) {
 		return ErrNotHeld
 	}
@@ -37,7 +37,7 @@ func (r *Renewer) Release(ctx context.Context, held Held, parting refresher.Part
 // rounds repeat it.
 func (r *Renewer) DropLease(ctx context.Context, key string) error {
 	held, _ := r.CurrentlyHeldLease(key)
-	if err := r.Release(ctx, held, refresher.Parting{}, "dropped"); !errors.Is(err, ErrNotHeld) {
+	if err := r.Release(ctx, held.Tenure, refresher.Parting{}, "dropped"); !errors.Is(err, ErrNotHeld) {
 		return err
 	}
 	return nil
@@ -68,7 +68,9 @@ func (r *Renewer) withdraw(h *holding, cause error, parting *refresher.Parting) 
 		r.mu.Unlock()
 		return false
 	}
-	h.unhook()
+	if h.unhook != nil {
+		h.unhook()
+	}
 	earlier := h.err()
 	h.term.End(cause)
 	cause = h.term.Err()

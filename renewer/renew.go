@@ -123,7 +123,7 @@ func (r *Renewer) tend(ctx context.Context, h *holding) error {
 // longer names this worker.
 func (r *Renewer) Verify(ctx context.Context, key string) error {
 	if held, ok := r.CurrentlyHeldLease(key); ok {
-		return r.renewLease(ctx, held.holding)
+		return r.renewLease(ctx, held.Tenure.holding)
 	}
 	return ErrNotHeld
 }

@@ -105,7 +105,7 @@ func (r *rig) holds(want ...string) {
 
 func (r *rig) update(held renewer.Held, position string) error {
 	held.Checkpoint.Position = position
-	return r.UpdateLease(r.ctx, held.Lease, held.ConcurrencyToken, "checkpoint")
+	return r.UpdateLease(r.ctx, held.Lease, held.Tenure.ConcurrencyToken(), "checkpoint")
 }
 
 // perRound is how much a round adds to a held lease's own counter.
@@ -133,7 +133,7 @@ func (r *rig) count(name metrics.Name, operation string) float64 {
 	return r.metrics.Value(name, metrics.Labels{Group: "default", Operation: operation})
 }
 
-func (r *rig) ctxOf(held renewer.Held) error { return context.Cause(held.Context()) }
+func (r *rig) ctxOf(held renewer.Held) error { return context.Cause(held.Tenure.Context()) }
 
 func failLeaseWrites() faulty.Hook {
 	return faulty.FailIf(faulty.ErrInjected, func(c faulty.Call) bool { return c.Writes() && c.Space.Kind == refresher.Leases })
@@ -233,8 +233,7 @@ func TestR5UpdateChangesOnlyTheApplicationsPart(t *testing.T) {
 		}})
 		check.Equal(r.T, "updates timed", len(r.metrics.Durations(metrics.UpdateLatency, metrics.Labels{Group: "default", Operation: "checkpoint"})), 1)
 
-		a.ConcurrencyToken = uuid.New()
-		check.Is(r.T, r.update(a, "8"), renewer.ErrNotHeld)
+		check.Is(r.T, r.UpdateLease(r.ctx, a.Lease, uuid.New(), "checkpoint"), renewer.ErrNotHeld)
 		check.Equal(r.T, "failures", r.count(metrics.UpdateFailures, "checkpoint"), 1)
 		r.holds("a")
 	})
@@ -258,9 +257,9 @@ func TestR8L13UpdateFromAnEarlierTenureIsRefused(t *testing.T) {
 		check.Is(r.T, r.Verify(r.ctx, "a"), renewer.ErrNotHeld)
 		second := r.take("a")
 		check.Is(r.T, r.update(first, "old"), renewer.ErrNotHeld)
-		check.Is(r.T, r.Release(r.ctx, first, refresher.Parting{}, "late"), renewer.ErrNotHeld)
+		check.Is(r.T, r.Release(r.ctx, first.Tenure, refresher.Parting{}, "late"), renewer.ErrNotHeld)
 		check.OK(r.T, r.update(second, "new"))
-		check.Equal(r.T, "fences", []int64{first.Fence, second.Fence}, []int64{1, 3})
+		check.Equal(r.T, "fences", []int64{first.Tenure.Fence(), second.Tenure.Fence()}, []int64{1, 3})
 	})
 }
 
@@ -337,7 +336,7 @@ func TestR12ExclusiveIDPicksUpAtOnceAndTheEarlierProcessNeverRejoins(t *testing.
 		check.OK(r.T, r.Initialize(r.ctx))
 		r.holds("a")
 
-		check.Is(r.T, earlier.UpdateLease(r.ctx, a.Lease, a.ConcurrencyToken, "late"), renewer.ErrNotHeld)
+		check.Is(r.T, earlier.UpdateLease(r.ctx, a.Lease, a.Tenure.ConcurrencyToken(), "late"), renewer.ErrNotHeld)
 		check.Is(r.T, earlier.RenewLeases(r.ctx), renewer.ErrLost)
 		for range 2 {
 			check.Contains(r.T, earlier.Join(r.ctx).Error(), "waiting to see")

@@ -96,7 +96,9 @@ func (r *Renewer) admit(h *holding) (Held, error) {
 		return Held{}, err
 	}
 	h.token, h.fence = uuid.New(), lease.Counter
-	h.unhook = context.AfterFunc(h.term.Context(), func() { r.withdraw(h, ErrLost, nil) })
+	if h.in.perLease { // otherwise it can only expire with the worker lease
+		h.unhook = context.AfterFunc(h.term.Context(), func() { r.withdraw(h, ErrLost, nil) })
+	}
 	delete(h.in.pending, h.key)
 	h.in.held[h.key] = h
 	r.recount(h)

@@ -21,9 +21,9 @@ import (
 // update may or may not have been stored.
 func (r *Renewer) UpdateLease(ctx context.Context, lease refresher.Lease, token uuid.UUID, operation string) error {
 	err := ErrNotHeld
-	if held, ok := r.CurrentlyHeldLease(lease.Key); ok && held.ConcurrencyToken == token {
+	if held, ok := r.CurrentlyHeldLease(lease.Key); ok && held.Tenure.ConcurrencyToken() == token {
 		start := time.Now()
-		err = r.write(held.holding, func(h *refresher.Handle) error { return h.Update(ctx, lease.Progress) })
+		err = r.write(held.Tenure.holding, func(h *refresher.Handle) error { return h.Update(ctx, lease.Progress) })
 		r.cfg.Metrics.Observe(metrics.UpdateLatency, r.labels(operation), time.Since(start))
 	}
 	if err != nil {
@@ -34,8 +34,8 @@ func (r *Renewer) UpdateLease(ctx context.Context, lease refresher.Lease, token 
 }
 
 // SetLoad stores the load of a held lease.
-func (r *Renewer) SetLoad(ctx context.Context, held Held, load int64) error {
-	return r.write(held.holding, func(h *refresher.Handle) error { return h.SetLoad(ctx, load) })
+func (r *Renewer) SetLoad(ctx context.Context, tenure Tenure, load int64) error {
+	return r.write(tenure.holding, func(h *refresher.Handle) error { return h.SetLoad(ctx, load) })
 }
 
 // write makes a write to a held lease, and extends or loses the lease by its outcome.

@@ -1,6 +1,7 @@
 package taker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -51,8 +52,9 @@ func (s *seeker) followOrder(ctx context.Context) error {
 		return unlessMoved(err)
 	}
 	s.followed = row.WriteID
-	s.ask(ctx, row.Order.Ask)
-	return batch.Each(row.Order.Take, func(want refresher.Want) error {
+	order := cmp.Or(row.Order, &refresher.Order{})
+	s.ask(ctx, order.Ask)
+	return batch.Each(order.Take, func(want refresher.Want) error {
 		lease, err := s.renewer.Leases().Get(ctx, want.Key)
 		if err == nil && lease.Owner == want.Holder && !lease.Closed() {
 			_ = s.takeUnasked(ctx, lease) // the leader orders it again

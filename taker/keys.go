@@ -25,7 +25,11 @@ const (
 // syncKeys creates, retires and revives leases while this worker leads. It has
 // a goroutine to itself so that a slow source cannot hold up a failover.
 func (t *Taker) syncKeys(ctx context.Context) {
-	var previous *census
+	var (
+		previous *census
+		synced   []Spec // what the rows were last brought in line with
+		failed   bool
+	)
 	for t.keysBell.Wait(ctx, t.cfg.LeaseDuration) {
 		c := t.census.Load()
 		if c == nil {
@@ -33,8 +37,11 @@ func (t *Taker) syncKeys(ctx context.Context) {
 			t.note(ctx, syncing, nil)
 			continue
 		}
-		err := t.sync(ctx, c, previous)
-		previous = c
+		specs, err := t.discoverSpecs(ctx)
+		if err == nil && (c != previous || failed || !slices.EqualFunc(specs, synced, Spec.equal)) {
+			err = t.sync(ctx, c, previous, specs)
+			previous, synced, failed = c, slices.Clone(specs), err != nil
+		}
 		if t.census.Load() == nil {
 			t.resign() // again, to take back whatever this round published
 			continue
@@ -57,19 +64,19 @@ type keySync struct {
 	changed       atomic.Bool
 }
 
-// sync asks for the keys after the census was taken, so it never retires a
-// lease merely for being newer than the list.
-func (t *Taker) sync(ctx context.Context, now, previous *census) error {
-	var specs []Spec
-	err := guard.Call(func() (err error) {
-		ctx, cancel := context.WithTimeout(ctx, discoverTimeout)
-		defer cancel()
+// discoverSpecs comes after the census was taken, so that no lease is retired
+// merely for being newer than the list.
+func (t *Taker) discoverSpecs(ctx context.Context) (specs []Spec, err error) {
+	ctx, cancel := context.WithTimeout(ctx, discoverTimeout)
+	defer cancel()
+	err = guard.Call(func() (err error) {
 		specs, err = t.discover(ctx)
 		return err
 	})
-	if err != nil {
-		return err
-	}
+	return specs, err
+}
+
+func (t *Taker) sync(ctx context.Context, now, previous *census, specs []Spec) error {
 	s := &keySync{Taker: t, now: now, previous: previous, wanted: make(map[string]bool, len(specs))}
 	for _, spec := range specs {
 		s.wanted[spec.Key] = true

@@ -52,7 +52,7 @@ func (l *leader) issueOrders(ctx context.Context, c *census) error {
 			if row, exists := stored.Find(worker); exists {
 				return unlessMoved(rows.Handle(row).SetOrder(ctx, orders[worker]))
 			}
-			_, err := rows.Create(ctx, refresher.Lease{Key: worker, Order: orders[worker]})
+			_, err := rows.Create(ctx, refresher.Lease{Key: worker, Order: new(orders[worker])})
 			return unlessMoved(err)
 		}),
 		batch.Each(spent, func(row refresher.Lease) error { return unlessMoved(rows.Handle(row).Delete(ctx)) }),

@@ -51,7 +51,7 @@ func (r *roster) merge(listing refresher.Listing, began time.Time, freshness ref
 		r.observe(row, began, freshness)
 	}
 	for key := range listing.Unreadable {
-		r.members[key] = member{row: &refresher.Lease{Key: key}, unreadable: true}
+		r.members[key] = member{row: &refresher.Lease{Key: key, Worker: &refresher.Worker{}}, unreadable: true}
 	}
 	for key, m := range r.members {
 		// A stale listing can lack a worker that has just joined.
@@ -81,13 +81,13 @@ func (r *roster) remove(key string) {
 }
 
 func (r *roster) observe(row refresher.Lease, began time.Time, freshness refresher.Freshness) {
-	if row.Worker.State == "" || row.Key == r.me {
+	if row.Worker == nil || row.Key == r.me {
 		return
 	}
 	m, known := r.members[row.Key]
 	now := time.Now()
 	if !known || m.unreadable {
-		m, known = member{row: &refresher.Lease{}, id: refresher.ParseIdentity(row.Key).ID, first: now}, false
+		m, known = member{row: &refresher.Lease{Worker: &refresher.Worker{}}, id: refresher.ParseIdentity(row.Key).ID, first: now}, false
 	}
 	switch {
 	case known && row.SameVersion(*m.row):

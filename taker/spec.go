@@ -3,6 +3,7 @@ package taker
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shardlease/shardlease/refresher"
@@ -30,6 +31,10 @@ func (s Spec) Check(prefix string) error {
 		return fmt.Errorf("%w lease key %q: it does not begin with the key prefix %q", refresher.ErrInvalid, s.Key, prefix)
 	}
 	return nil
+}
+
+func (s Spec) equal(other Spec) bool {
+	return s.Key == other.Key && slices.Equal(s.Parents, other.Parents) && s.Start.Equal(other.Start)
 }
 
 func (s Spec) lease(prefix string) refresher.Lease {

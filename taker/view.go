@@ -26,10 +26,10 @@ type view struct {
 func (t *Taker) view() view {
 	members, news := t.roster.snapshot()
 	status := t.renewer.Status()
-	members[t.key] = member{row: &refresher.Lease{Key: t.key, Owner: t.key, Worker: status}, id: t.cfg.WorkerID}
+	members[t.key] = member{row: &refresher.Lease{Key: t.key, Owner: t.key, Worker: &status}, id: t.cfg.WorkerID}
 	v := view{members: members, news: news + status.Mark, workers: make([]Worker, 0, len(members))}
 	for key, m := range members {
-		if w := &m.row.Worker; !m.ended() && !m.unreadable && w.Prefix == status.Prefix {
+		if w := m.row.Worker; !m.ended() && !m.unreadable && w.Prefix == status.Prefix {
 			v.workers = append(v.workers, Worker{Key: key, Standing: v.standing(m), Capacity: w.Capacity, Held: w.Held, Wants: w.Wants})
 			v.held += w.Held
 		}
@@ -74,7 +74,7 @@ func findWorker(workers []Worker, key string) (int, bool) {
 }
 
 func (v view) standing(m member) Standing {
-	switch w := &m.row.Worker; {
+	switch w := m.row.Worker; {
 	case m.late(), w.State == refresher.Joining && len(v.elders(m)) > 0:
 		return Silent
 	case w.State == refresher.Draining:
@@ -109,7 +109,7 @@ func (v view) lead() refresher.Worker {
 	if len(v.line) == 0 {
 		return refresher.Worker{}
 	}
-	return v.members[v.line[0]].row.Worker
+	return *v.members[v.line[0]].row.Worker
 }
 
 func (v view) self() Worker { return v.workers[v.me] }

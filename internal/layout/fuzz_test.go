@@ -1,6 +1,7 @@
 package layout_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"testing"
@@ -40,7 +41,7 @@ func FuzzDecode(f *testing.F) {
 		}
 		check.OK(t, err)
 		_ = lease.Prefix()
-		w := lease.Worker
+		w := cmp.Or(lease.Worker, &refresher.Worker{})
 		for _, share := range taker.Shares([]taker.Worker{{Capacity: w.Capacity, Held: w.Held}, {}}, w.Total) {
 			check.Equal(t, "a share is within the total", share >= 0 && share <= w.Total, true)
 		}

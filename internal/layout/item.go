@@ -46,7 +46,10 @@ func (at Location) Encode(l refresher.Lease) (Item, error) {
 	r := row{
 		Key: l.Key, Owner: l.Owner, Counter: &l.Counter, Position: l.Checkpoint.Position,
 		Format: format, WriteID: l.WriteID, Prefix: l.PrefixLen, For: l.ReleasedFor, Retired: l.Retired, Load: l.Load,
-		Worker: encodeWorker(l.Worker), Take: convert(l.Order.Take, encodeWant), Ask: convert(l.Order.Ask, encodeWant),
+		Worker: encodeWorker(l.Worker),
+	}
+	if l.Order != nil {
+		r.Take, r.Ask = convert(l.Order.Take, encodeWant), convert(l.Order.Ask, encodeWant)
 	}
 	// KCL cannot read a lease without these. In our own tables a zero is left out.
 	if at.IsKCL() || l.OwnerSwitches != 0 {
@@ -90,6 +93,10 @@ func Decode(it Item) (refresher.Lease, error) {
 		return refresher.Lease{}, fmt.Errorf("%w %q: %w", refresher.ErrUnreadable, KeyOf(it), err)
 	}
 	slices.Sort(r.Parents)
+	var order *refresher.Order
+	if len(r.Take)+len(r.Ask) > 0 {
+		order = &refresher.Order{Take: convert(r.Take, wantRow.decode), Ask: convert(r.Ask, wantRow.decode)}
+	}
 	return refresher.Lease{
 		Key: r.Key, PrefixLen: r.Prefix, Owner: r.Owner, ReleasedFor: r.For, Counter: *r.Counter, WriteID: r.WriteID,
 		OwnerSwitches: aws.ToInt64(r.Switches), Parents: r.Parents, Retired: r.Retired, Load: r.Load,
@@ -98,7 +105,7 @@ func Decode(it Item) (refresher.Lease, error) {
 			Fields:     r.Fields,
 		},
 		Worker: r.Worker.decode(),
-		Order:  refresher.Order{Take: convert(r.Take, wantRow.decode), Ask: convert(r.Ask, wantRow.decode)},
+		Order:  order,
 	}, nil
 }
 

@@ -47,8 +47,8 @@ func encodeTrade(t refresher.Trade) tradeRow { return tradeRow(t) }
 func (r wantRow) decode() refresher.Want     { return refresher.Want(r) }
 func (r tradeRow) decode() refresher.Trade   { return refresher.Trade(r) }
 
-func encodeWorker(w refresher.Worker) *workerRow {
-	if w.State == "" {
+func encodeWorker(w *refresher.Worker) *workerRow {
+	if w == nil {
 		return nil
 	}
 	r := &workerRow{
@@ -80,11 +80,11 @@ func (r *workerRow) check() error {
 	return r.decode().Capacity.Check()
 }
 
-func (r *workerRow) decode() refresher.Worker {
+func (r *workerRow) decode() *refresher.Worker {
 	if r == nil {
-		return refresher.Worker{}
+		return nil
 	}
-	return refresher.Worker{
+	return &refresher.Worker{
 		State: refresher.State(r.State), Duration: time.Duration(r.Millis) * time.Millisecond,
 		Prefix: r.Prefix, Exclusive: r.Exclusive, Capacity: refresher.Capacity{Max: r.Max, Weight: r.Weight, LoadFloor: r.LoadFloor},
 		Full: r.Full, Held: r.Held, Digest: r.Digest, Mark: r.Mark, Wants: convert(r.Wants, wantRow.decode),

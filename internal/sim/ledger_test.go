@@ -80,7 +80,7 @@ func (l *ledger) rosterWrite(by *fleet.Worker, c faulty.Call) {
 	case len(c.Next.Worker.Trades) > len(c.Old.Worker.Trades):
 		reached.mark("a trade was published")
 	}
-	if w := c.Next.Worker; len(w.Wants) > 64 || w.Max > 0 && w.Held > w.Max {
+	if w := c.Next.Worker; w != nil && (len(w.Wants) > 64 || w.Max > 0 && w.Held > w.Max) {
 		l.T.Errorf("limits: %s has %d wants, and holds %d of at most %d", by.Name, len(w.Wants), w.Held, w.Max)
 	}
 }

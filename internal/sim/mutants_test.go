@@ -42,7 +42,7 @@ var mutants = []mutant{
 		{"renewer/join.go", "	row, err := r.roster.Create(", "	if old, err := r.roster.Get(ctx, r.identity.Key()); err == nil && old.Counter >= 0 {\n		r.identity.Join++\n	}\n	row, err := r.roster.Create("},
 	}},
 	{"a lease renewed by itself has its own deadline", "one holder", []edit{
-		{"renewer/take.go", "if h.in.perLease {", "if false {"},
+		{"renewer/take.go", "until = r.cfg.deadline(sent)", ""},
 	}},
 	{"the leader publishes the total", "even and still|nothing stuck", []edit{
 		{"taker/view.go", "if lead.Leads {", "if false {"},
@@ -56,7 +56,7 @@ var mutants = []mutant{
 	{"the context ends before the release", "one holder|planned moves", []edit{
 		{"coordinator/run.go", "	told := time.Now()\n", "	told := time.Now()\n	r.release(told)\n"},
 		{"coordinator/run.go", "	cancel(ErrHandedOver)\n	r.release(told)\n}", "}"},
-		{"renewer/release.go", "	h := held.holding\n", "	h := held.holding\n	_ = h.handle.Release(ctx, h.in.key, parting)\n"},
+		{"renewer/release.go", "	h := tenure.holding\n", "	h := tenure.holding\n	_ = h.handle.Release(ctx, h.in.key, parting)\n"},
 	}},
 	{"a lease that its asker leaves lying is taken back", "planned moves", []edit{
 		{"taker/give.go", "			t.takeBack(ctx, grant)\n", ""},

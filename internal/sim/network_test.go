@@ -205,7 +205,10 @@ type drifting struct {
 }
 
 func scaled(lease refresher.Lease, factor float64) refresher.Lease {
-	lease.Worker.Duration = time.Duration(float64(lease.Worker.Duration) * factor)
+	if lease.Worker != nil {
+		lease.Worker = new(*lease.Worker)
+		lease.Worker.Duration = time.Duration(float64(lease.Worker.Duration) * factor)
+	}
 	return lease
 }
 

@@ -99,13 +99,13 @@ func (s suite) empty() {
 }
 
 func (s suite) roundTrip() {
-	worker := refresher.Lease{Key: "k", Owner: "o", Worker: refresher.Worker{
+	worker := refresher.Lease{Key: "k", Owner: "o", Worker: &refresher.Worker{
 		State: refresher.Draining, Duration: 1500 * time.Millisecond, Prefix: "p/", Exclusive: true, Full: true,
 		Held: 2, Digest: 1<<32 - 1, Mark: 7, Wants: []refresher.Want{{Key: "z", Holder: "h"}, {Key: "a", Holder: "h"}},
 		Leads: true, Suspects: []string{"s"}, Unwanted: []string{"u2", "u1"},
 		Capacity: refresher.Capacity{Max: 9, Weight: 2, LoadFloor: 5}, Trades: []refresher.Trade{{Key: "k", From: "a", To: "b"}},
 	}}
-	order := refresher.Lease{Key: "k", Order: refresher.Order{Take: []refresher.Want{{Key: "free"}}, Ask: worker.Worker.Wants}}
+	order := refresher.Lease{Key: "k", Order: &refresher.Order{Take: []refresher.Want{{Key: "free"}}, Ask: worker.Worker.Wants}}
 	for kind, lease := range map[refresher.Kind]refresher.Lease{refresher.Leases: full(), refresher.Roster: worker, refresher.Orders: order} {
 		s.space.Kind = kind
 		s.holds(s.create(lease))
