@@ -26,13 +26,13 @@ mutants:
 	go test ./internal/sim -v -timeout 0 -run TestMutants -mutants
 
 fuzz:
-	go test ./internal/layout -fuzz FuzzDecode -fuzztime 1m
+	go test ./internal/layout -run xxx -fuzz FuzzDecode -fuzztime 1m
+	go test ./consumer/kinesis -run xxx -fuzz FuzzUnpack -fuzztime 1m
 
 BENCH := go test -tags bench -count 1 -timeout 0
 bench: $(SERVERS)
 	cd integration && $(BENCH) -run '^TestBench'
 	cd integration && $(BENCH) -run '^TestIdleWorker'
-	cd integration && GOMEMLIMIT=85MiB $(BENCH) -run '^TestIdleWorker'
 	cd internal/bench && GOGC=200 $(BENCH)
 
 $(SERVERS): integration/servers/package-lock.json

@@ -1,84 +1,55 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"net/url"
-	"time"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.uber.org/zap"
 
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/health"
-	"github.com/shardlease/shardlease/internal/logs"
 	"github.com/shardlease/shardlease/internal/startup"
+	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
-	"github.com/shardlease/shardlease/renewer"
 )
-
-// DefaultCheckpointEvery is the default of [Config.CheckpointEvery].
-const DefaultCheckpointEvery = 10 * time.Second
-
-const minCheckpointEvery = 10 * time.Millisecond
-
-// Config describes a consumer. It needs a Store, a Source and a Handler.
-type Config struct {
-	Store   refresher.Store
-	Source  Source
-	Handler Handler
-	// From is where a group starts on a stream that it has never read. The
-	// default is the oldest record. It is stored once, and then has no effect.
-	From Start
-	// CheckpointEvery is how often a shard's position is stored, if it moved. It
-	// is always stored when the shard is handed over. The default is 10 s.
-	CheckpointEvery time.Duration
-
-	coordinator.Options
-}
-
-// A Handler handles a batch. It is called for many shards at once, and for each
-// shard with one batch at a time.
-//
-// Returning nil means that every record is done with. After an error or a panic
-// it is called again with the same batch, after a delay, for as long as it
-// takes. ctx ends if the shard is lost; a planned move waits for the handler.
-type Handler func(ctx context.Context, batch Batch) error
-
-// A Batch is one or more consecutive records of a shard.
-type Batch struct {
-	Stream, Shard string
-	Records       []Record
-	// Fence is greater than it was for any earlier holder of the shard.
-	Fence int64
-}
 
 // A Consumer is one worker.
 type Consumer struct {
 	cfg         Config
-	prefix      string
 	coordinator *coordinator.Coordinator
-	pin         pin // set before the coordinator runs
+	budget      *budget
+	fatal       chan error
+
+	mu      sync.Mutex
+	streams map[string]*stream // by prefix
+	shards  map[*Shard]bool
 }
 
 // New checks the settings and returns a Consumer. It makes no calls.
 func New(cfg Config) (*Consumer, error) {
-	switch {
-	case cfg.Source == nil:
-		return nil, fmt.Errorf("%w source: none given", refresher.ErrInvalid)
-	case cfg.Handler == nil:
-		return nil, fmt.Errorf("%w handler: none given", refresher.ErrInvalid)
-	case cfg.CheckpointEvery != 0 && cfg.CheckpointEvery < minCheckpointEvery:
-		return nil, fmt.Errorf("%w checkpoint interval %v: it must be at least %v", refresher.ErrInvalid, cfg.CheckpointEvery, minCheckpointEvery)
-	}
-	if err := refresher.CheckName("stream name", cfg.Source.Name(), refresher.MaxName); err != nil {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
 		return nil, err
 	}
-	cfg.CheckpointEvery = cmp.Or(cfg.CheckpointEvery, DefaultCheckpointEvery)
-	cfg.Group = cmp.Or(cfg.Group, renewer.DefaultGroup)
-	cfg.Logger = logs.OrDefault(cfg.Logger)
-	c := &Consumer{cfg: cfg, prefix: url.PathEscape(cfg.Source.Name()) + "/"}
-	var err error
+	c := &Consumer{
+		cfg: cfg, budget: &budget{limit: cfg.ReadAhead}, fatal: make(chan error, 1),
+		streams: map[string]*stream{}, shards: map[*Shard]bool{},
+	}
+	for _, source := range cfg.Sources {
+		s, err := c.newStream(source)
+		if err != nil {
+			return nil, err
+		}
+		c.streams[s.prefix] = s
+	}
 	c.coordinator, err = coordinator.New(coordinator.Config{
-		Store: cfg.Store, Handler: c.runShard, Discover: c.discover, KeyPrefix: c.prefix, Options: cfg.Options,
+		Store: cfg.Store, Handler: c.runShard, Discover: c.discover, Forget: c.forget, Options: cfg.Options,
+		KeyPrefixes: slices.AppendSeq([]string{}, maps.Keys(c.streams)),
 	})
 	if err != nil {
 		return nil, err
@@ -87,45 +58,111 @@ func New(cfg Config) (*Consumer, error) {
 }
 
 // Run consumes until ctx is cancelled, and then hands its shards over, as
-// [coordinator.Coordinator.Run] does.
+// [coordinator.Coordinator.Run] does. It also stops, with [ErrRecreated], if a
+// stream turns out to have been deleted and created again.
 func (c *Consumer) Run(ctx context.Context) error {
-	if err := startup.Retry(ctx, c.cfg.Logger, func() error { return c.prepare(ctx) }); err != nil {
+	c.mu.Lock()
+	streams := slices.Collect(maps.Values(c.streams))
+	c.mu.Unlock()
+	if err := c.prepare(ctx, streams...); err != nil {
 		if ctx.Err() != nil {
 			return nil
 		}
 		return err
 	}
-	return c.coordinator.Run(ctx)
+	ctx, drain := context.WithCancel(ctx)
+	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
+	var fatal error
+	var wg sync.WaitGroup
+	wg.Go(func() { c.reportLag(reporting) })
+	wg.Go(func() {
+		select {
+		case fatal = <-c.fatal:
+			drain()
+		case <-ctx.Done():
+		}
+	})
+	err := c.coordinator.Run(ctx)
+	drain()
+	stopReporting()
+	wg.Wait()
+	return errors.Join(fatal, err)
+}
+
+// prepare checks every stream before it writes anything for any of them.
+func (c *Consumer) prepare(ctx context.Context, streams ...*stream) error {
+	for _, step := range []func(*stream, context.Context) error{(*stream).describe, (*stream).pin} {
+		for _, s := range streams {
+			if err := startup.Retry(ctx, c.cfg.Logger, func() error { return step(s, ctx) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Add starts consuming another stream, once it has checked it. Workers balance
+// only with those that have the same streams, so add it to all of them.
+func (c *Consumer) Add(ctx context.Context, source Source) error {
+	s, err := c.newStream(source)
+	if err == nil {
+		err = c.prepare(ctx, s)
+	}
+	if err != nil {
+		return err
+	}
+	return c.changeStreams(func() { c.streams[s.prefix] = s })
+}
+
+// Remove stops consuming a stream. It does not wait for its shards to be handed
+// over, and leaves their checkpoints, so the stream can be added again.
+func (c *Consumer) Remove(name string) error {
+	if _, err := c.stream(prefixOf(name)); err != nil {
+		return err
+	}
+	return c.changeStreams(func() { delete(c.streams, prefixOf(name)) })
+}
+
+func (c *Consumer) changeStreams(change func()) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	return c.coordinator.SetKeyPrefixes(slices.Collect(maps.Keys(c.streams))...)
 }
 
 // Health returns what is wrong now, such as shards that cannot be read or handled.
 func (c *Consumer) Health() []health.Problem { return c.coordinator.Health() }
 
-func (c *Consumer) discover(ctx context.Context) ([]coordinator.Spec, error) {
-	shards, err := c.cfg.Source.Shards(ctx)
+// stream returns the stream of a prefix or a lease key.
+func (c *Consumer) stream(key string) (*stream, error) {
+	name, _, _ := strings.Cut(key, "/")
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := c.streams[name+"/"]; s != nil {
+		return s, nil
+	}
+	return nil, fmt.Errorf("%w stream %q: this worker does not consume it", refresher.ErrInvalid, name)
+}
+
+func (c *Consumer) discover(ctx context.Context, prefix string) ([]coordinator.Spec, error) {
+	s, err := c.stream(prefix)
 	if err != nil {
 		return nil, err
 	}
-	// Checked after the listing, so that the shards are known to be the pinned stream's.
-	stream, err := c.cfg.Source.Describe(ctx)
-	if err != nil {
-		return nil, err
+	return s.discover(ctx)
+}
+
+func (c *Consumer) forget(key string, last refresher.Progress) {
+	if s, err := c.stream(key); err == nil && !last.Finished() {
+		c.dataLost(s, strings.TrimPrefix(key, s.prefix),
+			fmt.Errorf("the shard left the stream before it was read to its end; its checkpoint was %s", last.Checkpoint.Position))
 	}
-	if err := c.checkSame(stream); err != nil {
-		return nil, err
+}
+
+func (c *Consumer) dataLost(s *stream, shard string, cause error) {
+	c.cfg.Logger.Error("data lost", zap.String("stream", s.source.Name()), zap.String("shard", shard), zap.Error(cause))
+	c.cfg.Metrics.Add(metrics.DataLost, metrics.Labels{Group: c.cfg.Group}, 1)
+	if c.cfg.DataLost != nil {
+		c.cfg.DataLost(s.source.Name(), shard, cause)
 	}
-	listed := make(map[string]bool, len(shards))
-	for _, shard := range shards {
-		listed[shard.ID] = true
-	}
-	specs := make([]coordinator.Spec, len(shards))
-	for i, shard := range shards {
-		specs[i] = coordinator.Spec{Key: c.prefix + shard.ID, Start: c.pin.start}
-		for _, parent := range shard.Parents {
-			if listed[parent] {
-				specs[i].Parents = append(specs[i].Parents, c.prefix+parent)
-			}
-		}
-	}
-	return specs, nil
 }

@@ -70,9 +70,12 @@ func (r *rig) start(id string, changes ...func(*consumer.Config)) *worker {
 		defer r.mu.Unlock()
 		for _, record := range batch.Records {
 			position, _ := strconv.Atoi(record.Position)
-			r.handled = append(r.handled, delivery{id, batch.Shard, position})
+			r.handled = append(r.handled, delivery{id, batch.Shard.ID, position})
 		}
 		return nil
+	}
+	if cfg.OpenShard != nil {
+		cfg.Handler = nil
 	}
 	var err error
 	w.Consumer, err = consumer.New(cfg)
@@ -176,7 +179,7 @@ func TestCrashRepeatsOnlyWhatFollowsTheCheckpoint(t *testing.T) {
 	})
 }
 
-func TestCheckpointIsWrittenOnlyWhenThePositionMoved(t *testing.T) {
+func TestS19CheckpointIsWrittenOnlyWhenThePositionMoved(t *testing.T) {
 	withRig(t, []string{"x"}, func(r *rig) {
 		r.start("a")
 		r.put(1, "x")
@@ -236,13 +239,13 @@ func TestL15WorkerHeldUpMidBatchStartsNoOtherAndRejoins(t *testing.T) {
 	})
 }
 
-func TestParentsAreReadToTheirEndFirst(t *testing.T) {
+func TestS4S5ParentsAreReadToTheirEndFirst(t *testing.T) {
 	withRig(t, []string{"p", "q"}, func(r *rig) {
 		r.put(3, "p", "q")
 		r.source.AddShard("merged", "p", "q")
 		r.put(3, "merged")
 		slow := handler(func(_ context.Context, batch consumer.Batch) error {
-			if batch.Shard == "q" {
+			if batch.Shard.ID == "q" {
 				time.Sleep(d / 2)
 			}
 			return nil
@@ -268,7 +271,7 @@ func from(start consumer.Start) func(*consumer.Config) {
 	return func(cfg *consumer.Config) { cfg.From = start }
 }
 
-func TestLatestIsPinnedOnceSoNothingAfterItIsSkipped(t *testing.T) {
+func TestS9LatestIsPinnedOnceSoNothingAfterItIsSkipped(t *testing.T) {
 	withRig(t, []string{"x"}, func(r *rig) {
 		r.put(3, "x")
 		check.OK(r, r.start("a", from(consumer.Latest())).stop())
@@ -295,7 +298,7 @@ func TestStartAtATime(t *testing.T) {
 	})
 }
 
-func TestRecreatedStreamIsRefused(t *testing.T) {
+func TestS12RecreatedStreamIsRefused(t *testing.T) {
 	withRig(t, []string{"x"}, func(r *rig) {
 		check.OK(r, r.start("a").stop())
 		r.source = source.New("s", "x")

@@ -22,7 +22,7 @@ func Example() {
 		Source: stream,
 		Handler: func(_ context.Context, batch consumer.Batch) error {
 			for _, record := range batch.Records {
-				fmt.Printf("%s %s %s\n", batch.Shard, record.Key, record.Data)
+				fmt.Printf("%s %s %s\n", batch.Shard.ID, record.Key, record.Data)
 			}
 			stop()
 			return nil

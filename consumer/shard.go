@@ -2,114 +2,213 @@ package consumer
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"strings"
+	"fmt"
 	"sync"
 	"time"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/guard"
 	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
 
-// A shardRun takes one shard's records to the handler, for as long as its lease is held.
-type shardRun struct {
-	cfg   Config
+// A Shard is one worker's hold on a shard. Its methods may be called from any
+// goroutine, with records that were delivered under this same hold.
+type Shard struct {
+	Stream, ID string
+	// Fence is greater than it was for any earlier holder of the shard.
+	Fence int64
+
 	lease *coordinator.Lease
-	shard string
+	acked pace.Bell
+
+	mu        sync.Mutex
+	first     uint64 // the ordinal of the first record of this hold
+	delivered uint64 // and of the first not yet delivered
+	acks      acks
+	movedAt   time.Time // when the oldest outstanding record became that
+	doubted   *Record   // the end of a commit whose outcome is not known
+
+	// The lag of the latest page, and when it was read if the shard has waited since.
+	lag      time.Duration
+	lagSince time.Time
 }
 
-func (c *Consumer) runShard(ctx context.Context, lease *coordinator.Lease) error {
-	s := shardRun{cfg: c.cfg, lease: lease, shard: strings.TrimPrefix(lease.Key(), c.prefix)}
-	// Being asked for interrupts reading and waiting, but never the handler.
-	asked := lease.Asked()
-	wanted, stop := context.WithCancel(ctx)
-	stored := lease.Progress().Checkpoint
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	defer stop()
-	wg.Go(func() {
-		select {
-		case <-asked:
-			stop()
-		case <-wanted.Done():
-		}
-	})
-	wg.Go(func() { s.checkpoint(wanted, stored) })
-
-	reader := c.cfg.Source.NewReader(s.shard, stored)
-	for {
-		var page Page
-		if !s.retry(wanted, "cannot read shard", func() (err error) {
-			page, err = reader.Read(wanted)
+// Ack marks records as done with, in any order. The checkpoint follows, but
+// never passes a record that is outstanding.
+func (s *Shard) Ack(records ...Record) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var reached *refresher.Checkpoint
+	for i := range records {
+		record := &records[i]
+		if err := s.check(record); err != nil {
 			return err
-		}) {
-			return nil
 		}
-		if len(page.Records) > 0 {
-			last := page.Records[len(page.Records)-1]
-			if !s.retry(wanted, "handler failed; retrying the batch", func() error { return s.deliver(ctx, page.Records) }) {
-				return nil
-			}
-			lease.AddLoad(size(page.Records))
-			err := lease.Stage(func(p *coordinator.Progress) {
-				p.Checkpoint = refresher.Checkpoint{Position: last.Position, Time: last.Time}
-			})
-			if err != nil {
-				return err
-			}
+		if checkpoint, moved := s.acks.add(span{record.ordinal, record.ordinal, record.checkpoint()}); moved {
+			reached = &checkpoint
 		}
-		if page.End {
-			return coordinator.ErrFinished
+	}
+	if reached == nil {
+		return nil
+	}
+	return s.stage(*reached)
+}
+
+// Checkpoint marks a record and all before it as done with, and stores that now.
+// It is also the second phase of a two-phase checkpoint.
+func (s *Shard) Checkpoint(ctx context.Context, record Record) error {
+	if err := s.ackThrough(record); err != nil {
+		return err
+	}
+	return s.lease.Update(ctx, nil)
+}
+
+// Prepare stores a record's position and some state as pending, beside the
+// checkpoint. They are cleared once the checkpoint reaches that record. If the
+// shard moves before then, its next holder reads from the checkpoint, and finds
+// them in [Shard.Pending].
+func (s *Shard) Prepare(ctx context.Context, record Record, state []byte) error {
+	if err := s.checkOutstanding(record); err != nil {
+		return err
+	}
+	return s.lease.Update(ctx, func(p *coordinator.Progress) {
+		p.Pending = &refresher.Pending{Position: record.Position, SubSequence: record.SubSequence, State: state}
+	})
+}
+
+// Pending returns the checkpoint that has been prepared and not reached, or nil.
+func (s *Shard) Pending() *refresher.Pending { return s.lease.Progress().Pending }
+
+// Commit marks a record and all before it as done with, in one transaction with
+// the handler's own writes; see Transaction in package dynamo. Either both
+// happen or neither, so the writes happen exactly once.
+//
+// After an error, return it from the handler. The handler is then called again
+// with just the records that no transaction has covered, if the shard is still held.
+func (s *Shard) Commit(ctx context.Context, record Record, tx refresher.Transaction) error {
+	err := s.lease.Commit(ctx, func(p *coordinator.Progress) error {
+		// This runs once an earlier commit has been settled.
+		if s.resolveDoubt(p.Checkpoint) {
+			return fmt.Errorf("%w commit: the previous one, which returned an error, had committed", refresher.ErrInvalid)
 		}
+		if err := s.checkOutstanding(record); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.doubted = &record
+		advance(p, record.checkpoint())
+		return nil
+	}, tx)
+	if !s.lease.InDoubt() {
+		s.resolveDoubt(s.lease.Progress().Checkpoint)
+	}
+	return err
+}
+
+// resolveDoubt reports whether the latest commit is now seen to have landed.
+func (s *Shard) resolveDoubt(stored refresher.Checkpoint) (landed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	record := s.doubted
+	if s.doubted = nil; record == nil || !stored.Equal(record.checkpoint()) {
+		return false
+	}
+	// Acknowledgements that came meanwhile may reach further. Staging fails only if the lease is gone.
+	if checkpoint, moved := s.acks.add(span{s.first, record.ordinal, stored}); moved {
+		_ = s.stage(checkpoint)
+	}
+	return true
+}
+
+// settle learns the outcome of a commit that was left in doubt.
+func (s *Shard) settle(ctx context.Context) error {
+	if s.lease.InDoubt() {
+		if err := s.lease.Update(ctx, nil); err != nil {
+			return err
+		}
+	}
+	s.resolveDoubt(s.lease.Progress().Checkpoint)
+	return nil
+}
+
+func (s *Shard) ackThrough(record Record) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.check(&record); err != nil {
+		return err
+	}
+	if checkpoint, moved := s.acks.add(span{s.first, record.ordinal, record.checkpoint()}); moved {
+		return s.stage(checkpoint)
+	}
+	return nil
+}
+
+func (s *Shard) checkOutstanding(record Record) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.check(&record); err != nil || record.ordinal >= s.acks.next {
+		return err
+	}
+	return fmt.Errorf("%w record %s: the checkpoint has reached it already", refresher.ErrInvalid, record.Position)
+}
+
+// check and stage need s.mu.
+func (s *Shard) check(record *Record) error {
+	if record.ordinal < s.first || record.ordinal >= s.delivered {
+		return fmt.Errorf("%w record %s: it was not delivered under this hold of shard %s", refresher.ErrInvalid, record.Position, s.ID)
+	}
+	return nil
+}
+
+func (s *Shard) stage(checkpoint refresher.Checkpoint) error {
+	s.movedAt = time.Now()
+	s.acked.Ring()
+	return s.lease.Stage(func(p *coordinator.Progress) { advance(p, checkpoint) })
+}
+
+// advance compares positions as decimal numbers, which those of every source are.
+func advance(p *coordinator.Progress, to refresher.Checkpoint) {
+	p.Checkpoint = to
+	if pending := p.Pending; pending != nil && to.Compare(refresher.Checkpoint{Position: pending.Position, SubSequence: pending.SubSequence}) >= 0 {
+		p.Pending = nil
 	}
 }
 
-func size(records []Record) (bytes int64) {
-	for _, record := range records {
-		bytes += int64(len(record.Key) + len(record.Data))
+// number gives records their ordinals.
+func (s *Shard) number(records []Record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.acks.next == s.delivered {
+		s.movedAt = time.Now()
 	}
-	return bytes
+	for i := range records {
+		records[i].ordinal = s.delivered
+		s.delivered++
+	}
 }
 
-// deliver copies the slice, so that a handler that filters it in place and then fails loses nothing.
-func (s shardRun) deliver(ctx context.Context, records []Record) error {
-	batch := Batch{Stream: s.cfg.Source.Name(), Shard: s.shard, Records: slices.Clone(records), Fence: s.lease.Fence()}
-	return guard.Call(func() error { return s.cfg.Handler(ctx, batch) })
+// remaining drops the records that the checkpoint has passed.
+func (s *Shard) remaining(records []Record) []Record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	done := s.acks.next - min(records[0].ordinal, s.acks.next)
+	return records[min(done, uint64(len(records))):]
 }
 
-// retry reports whether step succeeded before the shard was asked for or lost.
-func (s shardRun) retry(wanted context.Context, problem string, step func() error) bool {
-	backoff := pace.Backoff{Min: 200 * time.Millisecond, Max: 5 * time.Second}
-	for wanted.Err() == nil && s.lease.Err() == nil {
-		err := step()
-		if err == nil || wanted.Err() == nil {
-			s.lease.Report(problem, err)
-		}
-		if err == nil {
-			return true
-		}
-		backoff.Wait(wanted)
+// idle notes that no record follows the checkpoint before a time.
+func (s *Shard) idle(until time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.acks.next == s.delivered && !until.IsZero() {
+		_ = s.lease.Stage(func(p *coordinator.Progress) { p.Checkpoint.IdleUntil = until }) // fails only if the lease is gone
 	}
-	return false
 }
 
-// checkpoint stores the position on schedule, even while the handler is blocked.
-func (s shardRun) checkpoint(wanted context.Context, stored refresher.Checkpoint) {
-	for pace.Sleep(wanted, s.cfg.CheckpointEvery) {
-		reached := s.lease.Progress().Checkpoint
-		if reached.Equal(stored) {
-			continue
-		}
-		err := s.lease.Update(wanted, nil)
-		if wanted.Err() != nil || errors.Is(err, coordinator.ErrNotHeld) {
-			return
-		}
-		s.lease.Report("cannot checkpoint", err)
-		if err == nil {
-			stored = reached
-		}
-	}
+// outstanding reports whether a record before the ordinal is not done with, and
+// for how long the oldest has been the oldest.
+func (s *Shard) outstanding(before uint64) (time.Duration, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(s.movedAt), s.acks.next < min(before, s.delivered)
 }

@@ -9,16 +9,16 @@ import (
 
 // A Source is a sharded stream. It must be safe for concurrent use.
 type Source interface {
-	// Name returns the stream's name, without making a call.
+	// Name returns the stream's name within a group, without making a call.
 	Name() string
 	// Describe returns an error that wraps [refresher.ErrInvalid] if there is no
 	// such stream, or [refresher.ErrDenied] if it may not be read.
 	Describe(ctx context.Context) (Stream, error)
-	// CheckAccess returns an error that wraps [refresher.ErrDenied] if the
-	// shards may not be listed or read. A worker calls it as it starts.
-	CheckAccess(ctx context.Context) error
+	// Open prepares for reading, and returns an error that wraps
+	// [refresher.ErrDenied] if that is not allowed. It follows a Describe.
+	Open(ctx context.Context) error
 	// Shards lists every shard that may still hold records, or fails.
-	Shards(ctx context.Context) ([]Shard, error)
+	Shards(ctx context.Context) ([]ShardInfo, error)
 	// NewReader returns a reader of the records after a checkpoint. That is a
 	// record's position, [refresher.TrimHorizon] or [refresher.AtTimestamp].
 	NewReader(shard string, from refresher.Checkpoint) Reader
@@ -26,9 +26,20 @@ type Source interface {
 
 // A Reader reads one shard, for one goroutine.
 type Reader interface {
-	// Read returns the next records, waiting as long as the source's limits
-	// call for. After an error it can be called again, and skips nothing.
-	Read(ctx context.Context) (Page, error)
+	// Read returns the next records, waiting as long as the source's limits call
+	// for, and reserving room before it fetches any. After an error it can be
+	// called again, and skips nothing.
+	Read(ctx context.Context, room Room) (Page, error)
+	Close()
+}
+
+// Room is one read's part of the worker's memory for records.
+type Room interface {
+	// PageSize is how many bytes a page should hold at most, to be fair to the other shards.
+	PageSize() int64
+	// Reserve waits until there is room for a page of this size. A further call
+	// replaces the reservation.
+	Reserve(ctx context.Context, bytes int64) error
 }
 
 // Stream describes a source.
@@ -37,10 +48,12 @@ type Stream struct {
 	ID string
 	// Now is the time on the stream's own clock, rounded down.
 	Now time.Time
+	// Retention is how long records are kept, or 0 for ever.
+	Retention time.Duration
 }
 
-// A Shard is one ordered part of a stream.
-type Shard struct {
+// ShardInfo describes one ordered part of a stream.
+type ShardInfo struct {
 	ID string
 	// Parents are the shards that were split or merged into this one.
 	Parents []string
@@ -49,17 +62,46 @@ type Shard struct {
 // A Page is the result of one read. It may be empty.
 type Page struct {
 	Records []Record
+	// Lag is how far the page is behind the shard's newest record.
+	Lag time.Duration
+	// IdleUntil, in an empty page, is a time before which no further record arrived.
+	IdleUntil time.Time
+	// Lost, unless nil, says that records before the page may have left the stream unread.
+	Lost error
 	// End says that the shard is closed and has no more records.
 	End bool
 }
 
-// A Record is one item of a stream.
+// A Record is one item of a stream. The records of a batch share memory, so
+// copy the data of any that you keep for long.
 type Record struct {
 	// Position is the record's sequence number.
 	Position string
+	// SubSequence tells apart the records of an aggregate, which share a position.
+	SubSequence int64
 	// Key is the partition key.
 	Key string
 	// Time is when the stream received the record.
 	Time time.Time
 	Data []byte
+
+	ordinal uint64 // counts the records of one holding of a shard
+}
+
+func (r Record) checkpoint() refresher.Checkpoint {
+	return refresher.Checkpoint{Position: r.Position, SubSequence: r.SubSequence, Time: r.Time}
+}
+
+// What a Record takes in memory besides its key and data: itself, the copy that
+// the handler gets, and its position.
+const recordOverhead = 256
+
+// Size returns about how much memory the page takes.
+func (p Page) Size() int64 { return payload(p.Records) + recordOverhead*int64(len(p.Records)) }
+
+func payload(records []Record) (bytes int64) {
+	for i := range records {
+		bytes += int64(len(records[i].Key) + len(records[i].Data))
+	}
+	return bytes
 }

@@ -274,7 +274,7 @@ func TestL22GroupsAndPrefixesKeepApart(t *testing.T) {
 	fleet.Run(t, 0, func(f *fleet.Fleet) {
 		start := func(id, group, prefix string) *fleet.Worker {
 			return f.Start(id, exclusive, func(_ *fleet.Worker, cfg *coordinator.Config) {
-				cfg.Group, cfg.KeyPrefix, cfg.Discover, cfg.Keys = group, prefix, nil, named(prefix+group, 4)
+				cfg.Group, cfg.KeyPrefixes, cfg.Discover, cfg.Keys = group, []string{prefix}, nil, named(prefix+group, 4)
 			})
 		}
 		start("a", "one", "x/")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -25,14 +26,20 @@ type Config struct {
 	// Keys is a fixed set of keys to share. All workers should have the same:
 	// while they differ, the list of the group's leader is the one that counts.
 	Keys []string
-	// Discover returns a set of keys that can change. One worker of the group
+	// Discover returns a set of keys that can change: those under one of
+	// KeyPrefixes, or under "" if there are none. One worker of the group
 	// calls it, every lease duration and after [Coordinator.Refresh]. A key that
 	// it leaves out is retired, and keeps its progress in case it returns. So it
 	// must fail rather than return only some.
-	Discover func(context.Context) ([]Spec, error)
-	// KeyPrefix, with which every key must begin, divides a group. A worker
-	// shares leases only with those that have exactly the same prefix.
-	KeyPrefix string
+	Discover func(ctx context.Context, prefix string) ([]Spec, error)
+	// Forget, unless nil, declares that a key that Discover leaves out never
+	// returns. Its row is then deleted once its children have run, and one worker
+	// calls Forget, at least once, with what it last held.
+	Forget func(key string, last Progress)
+	// KeyPrefixes divide a group's keys. A worker runs only the keys that were
+	// discovered under one of its prefixes, and balances only with workers that
+	// have exactly the same prefixes. With Keys there can be one at most.
+	KeyPrefixes []string
 
 	Options
 }
@@ -118,13 +125,15 @@ func (c Config) check() error {
 		return fmt.Errorf("%w handler: none given", refresher.ErrInvalid)
 	case (len(c.Keys) == 0) == (c.Discover == nil):
 		return fmt.Errorf("%w keys: give either Keys or Discover", refresher.ErrInvalid)
+	case c.Discover == nil && len(c.KeyPrefixes) > 1:
+		return fmt.Errorf("%w keys: several prefixes need Discover", refresher.ErrInvalid)
 	case c.LoadFloor != 0 && !c.BalanceByLoad:
 		return fmt.Errorf("%w load floor: it has no effect without BalanceByLoad", refresher.ErrInvalid)
 	case c.HandoffTimeout < 0:
 		return fmt.Errorf("%w handoff timeout %v: it is negative", refresher.ErrInvalid, c.HandoffTimeout)
 	}
 	for _, key := range c.Keys {
-		if err := (Spec{Key: key}).Check(c.KeyPrefix); err != nil {
+		if err := (Spec{Key: key}).Check(strings.Join(c.KeyPrefixes, "")); err != nil {
 			return err
 		}
 	}
@@ -146,13 +155,13 @@ func (c Config) handler() Handler {
 	}
 }
 
-func (c Config) discover() taker.Discover {
+func (c Config) keys() taker.Keys {
 	if c.Discover != nil {
-		return c.Discover
+		return taker.Keys{Discover: c.Discover, Forget: c.Forget}
 	}
 	specs := make([]Spec, len(c.Keys))
 	for i, key := range c.Keys {
 		specs[i].Key = key
 	}
-	return func(context.Context) ([]Spec, error) { return specs, nil }
+	return taker.Keys{Discover: func(context.Context, string) ([]Spec, error) { return specs, nil }}
 }

@@ -23,24 +23,24 @@ const leaveTimeout = 10 * time.Second
 
 // A Coordinator is one worker.
 type Coordinator struct {
-	renewer  *renewer.Renewer
-	host     *host
-	discover taker.Discover
-	log      *zap.Logger
-	started  atomic.Bool
+	renewer *renewer.Renewer
+	host    *host
+	keys    taker.Keys
+	log     *zap.Logger
+	started atomic.Bool
 }
 
 // New checks the settings and returns a Coordinator. It does not touch the store.
 func New(cfg Config) (*Coordinator, error) {
 	r, err := renewer.New(renewer.Config{
-		Store: cfg.Store, Group: cfg.Group, WorkerID: cfg.WorkerID, Exclusive: cfg.Exclusive, KeyPrefix: cfg.KeyPrefix,
+		Store: cfg.Store, Group: cfg.Group, WorkerID: cfg.WorkerID, Exclusive: cfg.Exclusive, KeyPrefixes: cfg.KeyPrefixes,
 		LeaseDuration: cfg.LeaseDuration, Renewal: cfg.Renewal, Capacity: cfg.capacity(), Logger: cfg.Logger, Metrics: cfg.Metrics,
 	})
 	if err := errors.Join(err, cfg.check()); err != nil {
 		return nil, err
 	}
 	timeout := cmp.Or(cfg.HandoffTimeout, max(30*time.Second, 3*r.Config().LeaseDuration))
-	return &Coordinator{renewer: r, host: newHost(r, cfg.handler(), timeout), discover: cfg.discover(), log: r.Config().Logger}, nil
+	return &Coordinator{renewer: r, host: newHost(r, cfg.handler(), timeout), keys: cfg.keys(), log: r.Config().Logger}, nil
 }
 
 // Run joins the group and works until ctx is cancelled. Then it drains: it goes
@@ -73,7 +73,7 @@ func (c *Coordinator) Run(ctx context.Context) error {
 func (c *Coordinator) serve(ctx context.Context) {
 	incarnation := c.renewer.Context()
 	renewing, stopRenewing := context.WithCancel(incarnation)
-	t := taker.New(c.renewer, c.host, c.discover)
+	t := taker.New(c.renewer, c.host, c.keys)
 	var wg sync.WaitGroup
 	wg.Go(func() { c.renewer.Run(renewing) })
 	if c.renewer.Config().Capacity.LoadFloor > 0 {
@@ -129,6 +129,12 @@ func (c *Coordinator) leave(ctx context.Context) error {
 
 // Refresh asks the group to call Discover soon, because the keys have changed.
 func (c *Coordinator) Refresh() { c.renewer.Mark() }
+
+// SetKeyPrefixes replaces [Config.KeyPrefixes]. Leases under a prefix that is
+// gone are handed over, and keep their progress.
+func (c *Coordinator) SetKeyPrefixes(prefixes ...string) error {
+	return c.renewer.SetKeyPrefixes(prefixes)
+}
 
 // Health returns what is wrong now: handlers that fail or hang, calls to the
 // store that fail, and on the group's leader the leases that nobody holds.

@@ -51,9 +51,12 @@ func (h *host) HandOver(ctx context.Context, grant taker.Grant) {
 	if r == nil {
 		return
 	}
-	if grant.Asker == "" {
+	switch {
+	case grant.Retire:
 		r.ask("its key is no longer wanted", refresher.Parting{Retire: true})
-	} else {
+	case grant.Asker == "":
+		r.ask("this worker no longer works on its prefix", refresher.Parting{})
+	default:
 		r.ask("asked for by "+grant.Asker, refresher.Parting{For: grant.Asker})
 	}
 	select {

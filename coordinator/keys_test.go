@@ -83,7 +83,7 @@ func TestFailedDiscoveryRetiresNothingAndBadKeysAreNamed(t *testing.T) {
 	fleet.Run(t, 2, func(f *fleet.Fleet) {
 		var failing atomic.Bool
 		w := f.Start("a", func(_ *fleet.Worker, cfg *coordinator.Config) {
-			cfg.Discover = func(context.Context) ([]coordinator.Spec, error) {
+			cfg.Discover = func(context.Context, string) ([]coordinator.Spec, error) {
 				if failing.Load() {
 					return nil, errors.New("source is down")
 				}
@@ -129,7 +129,7 @@ func TestWrongSettingsAreRefusedByName(t *testing.T) {
 		"either Keys or Discover":    func(c *coordinator.Config) { c.Keys = nil },
 		"lease key: it is empty":     func(c *coordinator.Config) { c.Keys = []string{"k", ""} },
 		"limit is 512":               func(c *coordinator.Config) { c.Keys = []string{long} },
-		"does not begin with":        func(c *coordinator.Config) { c.KeyPrefix = "other" },
+		"does not begin with":        func(c *coordinator.Config) { c.KeyPrefixes = []string{"other"} },
 		`group "xxx`:                 func(c *coordinator.Config) { c.Group = long },
 		`worker id "xxx`:             func(c *coordinator.Config) { c.WorkerID = long },
 		"not UTF-8":                  func(c *coordinator.Config) { c.WorkerID = "\xff" },

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,17 +18,20 @@ type Lease struct {
 	renewer *renewer.Renewer
 	held    renewer.Tenure
 
-	load     loadMeter
-	asked    chan struct{}
-	listens  atomic.Bool   // the handler has called Asked
-	updating chan struct{} // full during an Update, so that an older one cannot be written last
-	released chan struct{} // closed once the lease is released or lost
+	load        loadMeter
+	asked       chan struct{}
+	listens     atomic.Bool   // the handler has called Asked
+	updating    chan struct{} // full during an Update, so that an older one cannot be written last
+	transaction string        // the latest one's write id; guarded by updating
+	yield       func(reason string)
+	released    chan struct{} // closed once the lease is released or lost
 
 	mu       sync.Mutex
 	progress Progress
 	reason   string // why it was asked for; "" until then
 	parting  refresher.Parting
 	over     bool
+	inDoubt  bool
 
 	reporting sync.Mutex
 	problems  []string
@@ -66,6 +70,10 @@ func (l *Lease) Err() error { return l.held.Err() }
 // AddLoad reports work done, in any unit that all the leases share, such as
 // bytes. It matters only with [Options.BalanceByLoad].
 func (l *Lease) AddLoad(amount int64) { l.load.added.Add(max(amount, 0)) }
+
+// Yield gives the lease up as if it had been asked for, so that another worker
+// can take it if this handler does not return.
+func (l *Lease) Yield(reason string) { l.yield(cmp.Or(reason, "yielded")) }
 
 // Progress returns a copy of the checkpoint and the application fields: as the
 // previous holder left them, with this holder's changes.
@@ -106,12 +114,11 @@ func (l *Lease) Update(ctx context.Context, change func(*Progress)) error {
 			return err
 		}
 	}
-	select {
-	case l.updating <- struct{}{}:
-		defer func() { <-l.updating }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	end, err := l.beginUpdate(ctx)
+	if err != nil {
+		return err
 	}
+	defer end()
 	return l.renewer.UpdateLease(ctx, refresher.Lease{Key: l.Key(), Progress: l.Progress()}, l.held.ConcurrencyToken(), "update")
 }
 
@@ -129,7 +136,9 @@ func (l *Lease) close() (parting refresher.Parting, reason string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.over = true
-	l.parting.Progress = new(l.progress.Clone())
+	if !l.inDoubt {
+		l.parting.Progress = new(l.progress.Clone())
+	}
 	return l.parting, l.reason
 }
 

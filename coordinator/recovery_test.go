@@ -78,7 +78,7 @@ func TestWorkerWithoutAPrefixLeavesAConsumersShardsAlone(t *testing.T) {
 	fleet.Run(t, 0, func(f *fleet.Fleet) {
 		start := func(prefix string, keys ...string) *fleet.Worker {
 			return f.Start("a", func(_ *fleet.Worker, cfg *coordinator.Config) {
-				cfg.KeyPrefix, cfg.Discover, cfg.Keys = prefix, nil, keys
+				cfg.KeyPrefixes, cfg.Discover, cfg.Keys = []string{prefix}, nil, keys
 			})
 		}
 		shards := start("orders/", "orders/0", "orders/1")
@@ -108,7 +108,7 @@ func TestWorkersWithDifferentKeysSaySo(t *testing.T) {
 func TestPanicInDiscoverIsAProblemNotACrash(t *testing.T) {
 	fleet.Run(t, 0, func(f *fleet.Fleet) {
 		w := f.Start("a", func(_ *fleet.Worker, cfg *coordinator.Config) {
-			cfg.Discover = func(context.Context) ([]coordinator.Spec, error) { panic("boom") }
+			cfg.Discover = func(context.Context, string) ([]coordinator.Spec, error) { panic("boom") }
 		})
 		time.Sleep(poll)
 		check.Equal(f.T, "named", w.Reports("", "panic: boom"), true)

@@ -45,7 +45,7 @@ func TestLeaderThatCannotCreateOrDiscoverGivesUpTheLead(t *testing.T) {
 	for _, spoil := range []func(*fleet.Worker, *coordinator.Config){
 		withHook(faulty.FailIf(faulty.ErrInjected, func(c faulty.Call) bool { return c.Writes() && c.Space.Kind == refresher.Leases })),
 		func(_ *fleet.Worker, cfg *coordinator.Config) {
-			cfg.Discover = func(context.Context) ([]coordinator.Spec, error) { return nil, faulty.ErrInjected }
+			cfg.Discover = func(context.Context, string) ([]coordinator.Spec, error) { return nil, faulty.ErrInjected }
 		},
 	} {
 		fleet.Run(t, 1, func(f *fleet.Fleet) {

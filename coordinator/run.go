@@ -39,6 +39,7 @@ type run struct {
 func (r *run) start(previous *run) {
 	ctx, cancel := context.WithCancelCause(r.lease.held.Context())
 	r.cancel = cancel
+	r.lease.yield = func(reason string) { r.ask(reason, refresher.Parting{}) }
 	r.started.Store(previous == nil)
 	r.host.unreleased.Add(1)
 	context.AfterFunc(ctx, r.stop)
@@ -114,7 +115,7 @@ func (r *run) release(told time.Time) {
 	defer close(l.released)
 	defer l.clearProblems()
 	parting, reason := l.close()
-	if parting.Progress.Finished() {
+	if parting.Progress != nil && parting.Progress.Finished() {
 		reason = "finished"
 	} else if reason == "" {
 		reason = "its handler exited"
@@ -137,7 +138,7 @@ func (r *run) work(ctx context.Context) {
 		err := guard.Call(func() error { return r.host.handler(ctx, l) })
 		recovered.Stop()
 		if errors.Is(err, ErrFinished) {
-			_ = l.Stage(func(p *Progress) { p.Checkpoint = refresher.Checkpoint{Position: refresher.ShardEnd} }) // refused only if the lease is gone
+			_ = l.Stage(func(p *Progress) { p.Checkpoint, p.Pending = refresher.Checkpoint{Position: refresher.ShardEnd}, nil }) // refused only if the lease is gone
 		}
 		if l.Progress().Finished() || ctx.Err() != nil || l.Err() != nil {
 			return

@@ -7,6 +7,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/metrics"
@@ -108,26 +109,36 @@ func (s *Store) Create(ctx context.Context, space refresher.Space, lease refresh
 // Swap implements [refresher.Store]. It writes only the attributes that differ
 // between old and next, so those it does not know are preserved.
 func (s *Store) Swap(ctx context.Context, space refresher.Space, old, next refresher.Lease) error {
-	at, err := s.locate(space)
+	u, err := s.swap(space, old, next)
 	if err != nil {
 		return err
+	}
+	_, err = call(ctx, s, "UpdateItem", *u.TableName, s.client.UpdateItem, &dynamodb.UpdateItemInput{
+		TableName: u.TableName, Key: u.Key, ConditionExpression: u.ConditionExpression, UpdateExpression: u.UpdateExpression,
+		ExpressionAttributeNames: u.ExpressionAttributeNames, ExpressionAttributeValues: u.ExpressionAttributeValues,
+	}, once)
+	return err
+}
+
+func (s *Store) swap(space refresher.Space, old, next refresher.Lease) (*types.Update, error) {
+	at, err := s.locate(space)
+	if err != nil {
+		return nil, err
 	}
 	before, err := at.Encode(old)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	after, err := at.Encode(next)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var e expression
 	condition, update := e.unchanged(old), e.update(before, after)
-	_, err = call(ctx, s, "UpdateItem", at.Table, s.client.UpdateItem, &dynamodb.UpdateItemInput{
-		TableName: &at.Table, Key: at.Key(old.Key),
-		ConditionExpression: condition, UpdateExpression: update,
+	return &types.Update{
+		TableName: &at.Table, Key: at.Key(old.Key), ConditionExpression: condition, UpdateExpression: update,
 		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,
-	}, once)
-	return err
+	}, nil
 }
 
 // Delete implements [refresher.Store].

@@ -166,7 +166,8 @@ func TestFormat1(t *testing.T) {
 			refresher.Lease{
 				Key: "orders/shardId-000000000001", PrefixLen: 7, ReleasedFor: "r", Load: 8, Owner: "a~ABCDEFGHIJ1", Counter: 9, WriteID: "W", OwnerSwitches: 2, Parents: []string{"p"}, Retired: true,
 				Progress: refresher.Progress{
-					Checkpoint: refresher.Checkpoint{Position: "42", SubSequence: 1, Time: time.Date(2027, 1, 2, 3, 4, 5, 6e6, time.UTC)},
+					Checkpoint: refresher.Checkpoint{Position: "42", SubSequence: 1, Time: time.Date(2027, 1, 2, 3, 4, 5, 6e6, time.UTC), IdleUntil: time.Date(2027, 1, 3, 0, 0, 0, 0, time.UTC)},
+					Pending:    &refresher.Pending{Position: "43", State: []byte{1}},
 					Fields:     map[string]string{"f": "v"},
 				},
 			},
@@ -175,7 +176,9 @@ func TestFormat1(t *testing.T) {
 				"format": n("1"), "writeId": s("W"), "ownerSwitchesSinceCheckpoint": n("2"), "retired": yes, "prefixLen": n("7"), "releasedFor": s("r"), "load": n("8"),
 				"parentShardId": &types.AttributeValueMemberSS{Value: []string{"p"}},
 				"checkpoint":    s("42"), "checkpointSubSequenceNumber": n("1"), "checkpointTime": s("2027-01-02T03:04:05.006Z"),
-				"appFields": &types.AttributeValueMemberM{Value: item{"f": s("v")}},
+				"idleUntil": s("2027-01-03T00:00:00Z"), "pendingCheckpoint": s("43"), "pendingCheckpointSubSequenceNumber": n("0"),
+				"pendingCheckpointState": &types.AttributeValueMemberB{Value: []byte{1}},
+				"appFields":              &types.AttributeValueMemberM{Value: item{"f": s("v")}},
 			},
 		},
 		refresher.Orders: {
@@ -188,14 +191,14 @@ func TestFormat1(t *testing.T) {
 		},
 		refresher.Roster: {
 			refresher.Lease{Key: "a~ABCDEFGHIJ1", Owner: "self", Counter: 3, WriteID: "W", Worker: &refresher.Worker{
-				State: refresher.Active, Duration: 10 * time.Second, Prefix: "orders/", Exclusive: true, Full: true, Held: 4, Digest: 5, Mark: 6,
+				State: refresher.Active, Duration: 10 * time.Second, Pool: "POOL", Exclusive: true, Full: true, Held: 4, Digest: 5, Mark: 6,
 				Wants: []refresher.Want{{Key: "k", Holder: "h"}}, Leads: true, Total: 7, Suspects: []string{"s"}, Unwanted: []string{"u"},
 				Capacity: refresher.Capacity{Max: 8, Weight: 2, LoadFloor: 9}, Trades: []refresher.Trade{{Key: "k", From: "f", To: "t"}},
 			}},
 			item{
 				"leaseSpace": s("roster#0#g"), "leaseKey": s("a~ABCDEFGHIJ1"), "leaseOwner": s("self"), "leaseCounter": n("3"), "format": n("1"), "writeId": s("W"),
 				"worker": &types.AttributeValueMemberM{Value: item{
-					"state": s("active"), "ms": n("10000"), "pre": s("orders/"), "excl": yes, "full": yes, "held": n("4"), "sum": n("5"), "mark": n("6"),
+					"state": s("active"), "ms": n("10000"), "pool": s("POOL"), "excl": yes, "full": yes, "held": n("4"), "sum": n("5"), "mark": n("6"),
 					"wants": list(&types.AttributeValueMemberM{Value: item{"key": s("k"), "of": s("h")}}),
 					"total": n("7"), "suspects": list(s("s")), "unwanted": list(s("u")), "max": n("8"), "wt": n("2"), "floor": n("9"),
 					"trades": list(&types.AttributeValueMemberM{Value: item{"key": s("k"), "of": s("f"), "to": s("t")}}),

@@ -1,6 +1,7 @@
 package dynamo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,7 +99,7 @@ func keySchema(t *types.TableDescription) string {
 	var parts []string
 	for _, key := range t.KeySchema {
 		name := aws.ToString(key.AttributeName)
-		parts = append(parts, fmt.Sprintf("%s (%s, %s)", name, key.KeyType, typeOf[name]))
+		parts = append(parts, fmt.Sprintf("%s (%s, %s)", name, key.KeyType, cmp.Or(typeOf[name], types.ScalarAttributeTypeS))) // some emulators leave it out
 	}
 	return strings.Join(parts, ", ")
 }

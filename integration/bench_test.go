@@ -4,7 +4,6 @@ package integration
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -223,7 +222,7 @@ func TestIdleWorker(t *testing.T) {
 	before, _ := usage()
 	time.Sleep(period)
 	after, peak := usage()
-	bench.Row("10000 leases on one worker: peak RSS, GOMEMLIMIT="+cmp.Or(os.Getenv("GOMEMLIMIT"), "off"), measured, "100 MB", fmt.Sprintf("%.0f MB", float64(peak)*1024/1e6))
+	bench.Row("10000 leases on one worker: peak RSS", measured, "100 MB", fmt.Sprintf("%.0f MB", float64(peak)*1024/1e6))
 	var m runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&m)

@@ -52,7 +52,11 @@ type cluster struct {
 type record struct{ Shard, Position string }
 
 func newCluster(t testing.TB, shards int) *cluster {
-	dynamoURL, kinesisURL := testserver.DynamoDB(t), testserver.Kinesis(t)
+	return newClusterOn(t, testserver.Kinesis(t), shards)
+}
+
+func newClusterOn(t testing.TB, kinesisURL string, shards int) *cluster {
+	dynamoURL := testserver.DynamoDB(t)
 	c := &cluster{
 		TB: t, dynamoURL: dynamoURL, kinesisURL: kinesisURL, command: binary(t),
 		stream: testserver.Name(), table: testserver.Name(), env: testserver.Env(dynamoURL, kinesisURL),

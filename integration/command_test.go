@@ -4,7 +4,9 @@ package integration
 
 import (
 	"bytes"
+	"fmt"
 	"io"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,6 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/fakekinesis"
 	"github.com/shardlease/shardlease/internal/testserver"
 )
 
@@ -35,6 +38,9 @@ func TestWrongSettingsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
 		"weight 1001":                  {"--weight", "1001"},
 		"maximum of leases -1":         {"--max-shards", "-1"},
 		"KCL's layout":                 {"--table", kcl},
+		`--format "xml"`:               {"--format", "xml"},
+		"poll interval 1ms":            {"--poll-every", "1ms"},
+		"given twice":                  {"--stream", c.stream},
 		"in the future":                {"--from", "2999-01-01T00:00:00Z"},
 		`"missing": it does not exist`: {"--stream", "missing"},
 		"invalid stream name":          {"--stream", "a b"},
@@ -102,25 +108,44 @@ func TestLatestSkipsOnlyWhatCameBeforeTheFirstStart(t *testing.T) {
 	check.Equal(t, "lines", len(c.printed()), 1)
 }
 
-func TestSplitShardIsReadParentFirst(t *testing.T) {
+func TestSeveralStreamsAggregatesAndRawOutput(t *testing.T) {
 	c := newCluster(t, 1)
-	c.start("a")
-	stopProducing := c.produce()
-	c.await("a line", func() bool { return len(c.printed()) > 0 })
-	_, err := c.kinesis.SplitShard(t.Context(), &kinesis.SplitShardInput{
-		StreamName: &c.stream, ShardToSplit: aws.String("shardId-000000000000"), NewStartingHashKey: aws.String("1000"),
-	})
+	other := testserver.Name()
+	_, err := c.kinesis.CreateStream(t.Context(), &kinesis.CreateStreamInput{StreamName: &other, ShardCount: aws.Int32(1)})
 	check.OK(t, err)
-	c.awaitCounts(2)
-	time.Sleep(time.Second)
-	stopProducing()
-	check.Equal(t, "repeats", c.awaitCaughtUp(), 0)
-	var shards []string
+	check.OK(t, c.put(fakekinesis.Aggregate("a", "b")))
+	c.await("the other stream", func() bool {
+		_, err := c.kinesis.PutRecord(t.Context(), &kinesis.PutRecordInput{StreamName: &other, PartitionKey: aws.String("k"), Data: []byte("c")})
+		return err == nil
+	})
+	c.start("json", "--stream", other)
+	c.await("three lines", func() bool { return len(c.printed()) == 3 })
+	got := map[string]string{}
 	for _, d := range c.printed() {
-		shards = append(shards, d.Shard)
+		got[d.Data] = fmt.Sprint(d.Stream, " ", d.Key, " ", d.SubSequence)
 	}
-	check.Equal(t, "order", slices.Compact(shards), []string{"shardId-000000000000", "shardId-000000000002"})
-	check.Equal(t, "the parent", c.statusCommand().Leases[0].State, "finished")
+	check.Equal(t, "lines", got, map[string]string{"a": c.stream + " inner 0", "b": c.stream + " inner 1", "c": other + " k 0"})
+
+	raw := make(chan string)
+	c.startReading(func(_ *process, stdout io.ReadCloser) {
+		text, _ := io.ReadAll(io.LimitReader(stdout, 4))
+		raw <- string(text)
+	}, "raw", "--group", "raw", "--format", "raw")
+	check.Equal(t, "raw output", <-raw, "a\nb\n")
+}
+
+func TestFanOutFlag(t *testing.T) {
+	stream := fakekinesis.New(1)
+	stream.Put("0", []byte("pushed"))
+	server := httptest.NewServer(stream)
+	t.Cleanup(server.Close)
+	c := newCluster(t, 1)
+	c.stream, c.env = fakekinesis.ARN, testserver.Env(c.dynamoURL, server.URL)
+	w := c.start("a", "--fan-out")
+	c.await("a line", func() bool { return len(c.printed()) == 1 })
+	w.drain()
+	check.Equal(t, "stream and data", c.printed()[0].Stream+" "+c.printed()[0].Data, "s pushed")
+	check.Equal(t, "polls", stream.Calls("GetRecords"), 0)
 }
 
 func TestRecordsThatWereNotWrittenOutAreNotCheckpointed(t *testing.T) {

@@ -17,7 +17,16 @@ import (
 
 var buildDir string
 
+// roles are programs on the library, which the test binary runs when started as one.
+var roles = map[string]func() error{"counter": runCounter}
+
 func TestMain(m *testing.M) {
+	if role := roles[os.Getenv("SHARDLEASE_TEST_ROLE")]; role != nil {
+		if err := role(); err != nil {
+			panic(err)
+		}
+		return
+	}
 	var err error
 	if buildDir, err = os.MkdirTemp("", "shardlease"); err != nil {
 		panic(err)

@@ -30,6 +30,7 @@ type delivery struct {
 	record
 	Stream, Key, Data string
 	Time              time.Time
+	SubSequence       int    `json:"sub_sequence"`
 	Binary            []byte `json:"data_base64"`
 
 	by *process

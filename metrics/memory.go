@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -36,6 +37,13 @@ func (m *Memory) Set(name Name, labels Labels, value float64) {
 // Observe implements [Recorder].
 func (m *Memory) Observe(name Name, labels Labels, took time.Duration) {
 	m.with(name, labels, func(s *series) { s.durations = append(s.durations, took) })
+}
+
+// Forget implements [Recorder].
+func (m *Memory) Forget(labels Labels) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.series, func(key seriesKey, _ *series) bool { return key.labels == labels })
 }
 
 // Value returns the counter or gauge with exactly these labels.

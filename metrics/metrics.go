@@ -13,12 +13,16 @@ type Recorder interface {
 	Set(name Name, labels Labels, value float64)
 	// Observe records how long something took.
 	Observe(name Name, labels Labels, took time.Duration)
+	// Forget drops every series with these labels, because their lease has left this worker.
+	Forget(labels Labels)
 }
 
 // Labels qualify a measurement. Those that do not apply are empty.
 type Labels struct {
 	Group     string
 	Operation string
+	// Lease is the key of the lease concerned.
+	Lease string
 }
 
 // A Name identifies a measurement.
@@ -37,6 +41,13 @@ const (
 	RenewalFailures Name = "renewal_failures"
 	// UpdateFailures counts failed and refused updates, by the caller's operation.
 	UpdateFailures Name = "update_failures"
+	// RecordsHandled and BytesHandled count what the handler is done with, by lease.
+	RecordsHandled Name = "records_handled"
+	BytesHandled   Name = "bytes_handled"
+	// RecordsDeadLettered counts the records that were given up on, by lease.
+	RecordsDeadLettered Name = "records_dead_lettered"
+	// DataLost counts the times that records left the stream, or may have, before they were read.
+	DataLost Name = "data_lost"
 	// DynamoDBCalls counts calls by API operation, one for each page.
 	DynamoDBCalls Name = "dynamodb_calls"
 )
@@ -48,6 +59,14 @@ const (
 	// LeasesUnowned is the number of runnable leases that nobody holds. The
 	// group's leader reports it and the other workers report zero.
 	LeasesUnowned Name = "leases_unowned"
+	// UnownedAge is the seconds for which the leader has known the oldest of those.
+	UnownedAge Name = "unowned_age"
+	// ShardLag is how many seconds the handling of a shard is behind its newest record, by lease.
+	ShardLag Name = "shard_lag"
+	// WorkerLag is the greatest lag among this worker's shards.
+	WorkerLag Name = "worker_lag"
+	// BufferedBytes is how much of the worker's read-ahead budget is in use.
+	BufferedBytes Name = "buffered_bytes"
 )
 
 // Durations.
@@ -68,6 +87,9 @@ func (Nop) Add(Name, Labels, int) {}
 
 // Set does nothing.
 func (Nop) Set(Name, Labels, float64) {}
+
+// Forget does nothing.
+func (Nop) Forget(Labels) {}
 
 // Observe does nothing.
 func (Nop) Observe(Name, Labels, time.Duration) {}

@@ -25,13 +25,15 @@ type Handle struct {
 	turn       chan struct{} // full while a call is writing
 	unanswered []version     // all expect current; guarded by turn
 
-	mu      sync.Mutex // taken to change current, and to read it without the turn
-	current version
+	mu        sync.Mutex // taken to change current, and to read it without the turn
+	current   version
+	committed string // the id of the latest transaction that landed
 }
 
 type version struct {
-	lease Lease
-	sent  time.Time
+	lease       Lease
+	sent        time.Time
+	transaction bool
 }
 
 // Lease returns a copy of the row as last known.
@@ -100,7 +102,7 @@ func (h *Handle) attempt(ctx context.Context, next Lease, earlier int) error {
 	if err := acquire(ctx, r.swaps); err != nil {
 		return err
 	}
-	mine := version{next, time.Now()}
+	mine := version{lease: next, sent: time.Now()}
 	callCtx, cancel := context.WithTimeout(ctx, r.timeout)
 	err := r.store.Swap(callCtx, r.space, h.current.lease, next)
 	cancel()
@@ -138,6 +140,9 @@ func (h *Handle) adopt(v version) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.current = v
+	if v.transaction {
+		h.committed = v.lease.WriteID
+	}
 }
 
 func (h *Handle) takeTurn(ctx context.Context) error { return acquire(ctx, h.turn) }

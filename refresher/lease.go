@@ -1,6 +1,7 @@
 package refresher
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -41,6 +42,8 @@ type Lease struct {
 // Progress is the part of a lease that its holder may change.
 type Progress struct {
 	Checkpoint Checkpoint
+	// Pending, unless nil, is a checkpoint that was prepared and not yet committed.
+	Pending *Pending
 	// Fields are the application's own. They are stored apart from everything
 	// else, so any name may be used.
 	Fields map[string]string
@@ -56,6 +59,16 @@ type Checkpoint struct {
 	// Time is where to start when Position is AtTimestamp, and otherwise the
 	// time of the record at Position, if known.
 	Time time.Time
+	// IdleUntil, if known, is a time before which no record follows Position.
+	IdleUntil time.Time
+}
+
+// Pending is the first phase of a two-phase checkpoint.
+type Pending struct {
+	Position    string
+	SubSequence int64
+	// State is the application's own.
+	State []byte
 }
 
 // Sentinel positions, spelled as KCL spells them.
@@ -81,12 +94,31 @@ func (l Lease) SameVersion(other Lease) bool {
 
 // Equal reports whether two checkpoints are the same.
 func (c Checkpoint) Equal(other Checkpoint) bool {
-	return c.Position == other.Position && c.SubSequence == other.SubSequence && c.Time.Equal(other.Time)
+	return c.Position == other.Position && c.SubSequence == other.SubSequence && c.Time.Equal(other.Time) && c.IdleUntil.Equal(other.IdleUntil)
+}
+
+// AtStart reports whether the checkpoint says where to begin, and names no record.
+func (c Checkpoint) AtStart() bool { return c.Position == TrimHorizon || c.Position == AtTimestamp }
+
+// Compare orders checkpoints whose positions are decimal numbers without leading zeros.
+func (c Checkpoint) Compare(other Checkpoint) int {
+	return cmp.Or(cmp.Compare(len(c.Position), len(other.Position)), cmp.Compare(c.Position, other.Position), cmp.Compare(c.SubSequence, other.SubSequence))
+}
+
+// Known returns the time up to which the shard is known to have been read, or zero.
+func (c Checkpoint) Known() time.Time {
+	if c.AtStart() || c.IdleUntil.After(c.Time) {
+		return c.IdleUntil
+	}
+	return c.Time
 }
 
 // Clone returns a deep copy.
 func (p Progress) Clone() Progress {
 	p.Fields = maps.Clone(p.Fields)
+	if p.Pending != nil {
+		p.Pending = &Pending{p.Pending.Position, p.Pending.SubSequence, slices.Clone(p.Pending.State)}
+	}
 	return p
 }
 

@@ -14,7 +14,8 @@ const (
 	MaxName = 255
 	// MaxPosition bounds a checkpoint's position.
 	MaxPosition = 1024
-	// MaxFields bounds the names and values of a lease's application fields together.
+	// MaxFields bounds the names and values of a lease's application fields
+	// together, and separately the state of its pending checkpoint.
 	MaxFields = 64 << 10
 	// MaxParents bounds the number of a lease's parents.
 	MaxParents = 100
@@ -54,8 +55,18 @@ func (p Progress) Check() error {
 	if err := checkText("checkpoint position", p.Checkpoint.Position, MaxPosition); err != nil {
 		return err
 	}
-	if year := p.Checkpoint.Time.UTC().Year(); year < 0 || year > 9999 {
-		return fmt.Errorf("%w checkpoint time: the year is %d", ErrInvalid, year)
+	for _, t := range []time.Time{p.Checkpoint.Time, p.Checkpoint.IdleUntil} {
+		if year := t.UTC().Year(); year < 0 || year > 9999 {
+			return fmt.Errorf("%w checkpoint time: the year is %d", ErrInvalid, year)
+		}
+	}
+	if p.Pending != nil {
+		if size := len(p.Pending.State); size > MaxFields {
+			return fmt.Errorf("%w pending state: it takes %d bytes and the limit is %d", ErrInvalid, size, MaxFields)
+		}
+		if err := CheckName("pending position", p.Pending.Position, MaxPosition); err != nil {
+			return err
+		}
 	}
 	size := 0
 	for name, value := range p.Fields {

@@ -16,8 +16,8 @@ type Worker struct {
 	State State
 	// Duration is how long the row's counter may stand still before the worker is ended.
 	Duration time.Duration
-	// Prefix limits the worker to the keys that begin with it.
-	Prefix string
+	// Pool stands for the key prefixes that it works on.
+	Pool string
 	// Exclusive says that no other live process has this worker's id.
 	Exclusive bool
 	Capacity

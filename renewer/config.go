@@ -30,8 +30,8 @@ type Config struct {
 	// Exclusive vouches that any earlier process with this WorkerID is dead, so
 	// that its leases can be picked up at once.
 	Exclusive bool
-	// KeyPrefix limits the worker to the keys that begin with it.
-	KeyPrefix string
+	// KeyPrefixes limits the worker to the leases made for one of them. The default is "" alone.
+	KeyPrefixes []string
 	// LeaseDuration is how long a silent worker keeps its leases. The default is 10 s.
 	LeaseDuration time.Duration
 	Renewal       Mode
@@ -65,6 +65,9 @@ func (c Config) withDefaults() (Config, error) {
 		}
 		c.WorkerID = fmt.Sprintf("%.200s-%d", host, os.Getpid())
 	}
+	if c.KeyPrefixes == nil {
+		c.KeyPrefixes = []string{""}
+	}
 	c.Group = cmp.Or(c.Group, DefaultGroup)
 	c.LeaseDuration = cmp.Or(c.LeaseDuration, DefaultLeaseDuration)
 	c.Logger = logs.OrDefault(c.Logger).With(zap.String("group", c.Group), zap.String("worker", c.WorkerID))
@@ -79,9 +82,6 @@ func (c Config) check() error {
 		refresher.CheckName("group", c.Group, refresher.MaxName),
 		refresher.CheckName("worker id", c.WorkerID, refresher.MaxName),
 		c.Capacity.Check(),
-	}
-	if c.KeyPrefix != "" {
-		errs = append(errs, refresher.CheckName("key prefix", c.KeyPrefix, refresher.MaxKey))
 	}
 	if c.Store == nil {
 		errs = append(errs, fmt.Errorf("%w store: none given", refresher.ErrInvalid))

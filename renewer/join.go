@@ -30,7 +30,7 @@ func (r *Renewer) Initialize(ctx context.Context) error {
 		return err
 	}
 	return batch.Each(listing.Leases, func(lease refresher.Lease) error {
-		if lease.Closed() || lease.Prefix() != r.cfg.KeyPrefix {
+		if lease.Closed() || !r.Scope().Covers(lease) {
 			return nil
 		}
 		owner, listed := roster.Find(lease.Owner)
@@ -79,7 +79,7 @@ func (r *Renewer) Join(ctx context.Context) error {
 	}
 	r.joinedBefore, r.rivals = true, map[string]rival{}
 	r.mu.Lock()
-	r.current = in
+	r.current, in.status.Pool = in, r.Scope().Pool
 	r.mu.Unlock()
 	context.AfterFunc(in.term.Context(), func() {
 		for _, h := range r.holdings(in.held) {
@@ -104,10 +104,10 @@ func (r *Renewer) predecessors(ctx context.Context) ([]refresher.Lease, error) {
 	var rows []refresher.Lease
 	for _, row := range roster.Leases {
 		switch {
-		case row.Owner == "" || !r.namesake(row):
-		case refresher.ParseIdentity(row.Key).Process == r.identity.Process, r.cfg.Exclusive && !r.joinedBefore:
+		case row.Owner == "" || row.Worker == nil:
+		case refresher.ParseIdentity(row.Key).Process == r.identity.Process, r.cfg.Exclusive && !r.joinedBefore && r.namesake(row):
 			rows = append(rows, row)
-		case row.Worker.Exclusive && r.joinedBefore:
+		case row.Worker.Exclusive && r.joinedBefore && r.namesake(row):
 			if err := r.judgeRival(row); err != nil {
 				return nil, err
 			}
@@ -141,7 +141,7 @@ func (r *Renewer) judgeRival(row refresher.Lease) error {
 }
 
 func (r *Renewer) namesake(row refresher.Lease) bool {
-	return row.Worker != nil && row.Worker.Prefix == r.cfg.KeyPrefix && refresher.ParseIdentity(row.Key).ID == r.cfg.WorkerID
+	return row.Worker != nil && row.Worker.Pool == r.Scope().Pool && refresher.ParseIdentity(row.Key).ID == r.cfg.WorkerID
 }
 
 // enter never uses a key twice: a second join could land after the first had
@@ -149,11 +149,11 @@ func (r *Renewer) namesake(row refresher.Lease) bool {
 func (r *Renewer) enter(ctx context.Context) (*incarnation, error) {
 	r.identity.Join++
 	status := refresher.Worker{
-		State: refresher.Joining, Duration: r.cfg.LeaseDuration, Prefix: r.cfg.KeyPrefix, Exclusive: r.cfg.Exclusive,
+		State: refresher.Joining, Duration: r.cfg.LeaseDuration, Pool: r.Scope().Pool, Exclusive: r.cfg.Exclusive,
 		Capacity: r.cfg.Capacity,
 	}
 	// The key says who the worker is, so any owner will do, and a short one is cheap to poll.
-	row, err := r.roster.Create(ctx, refresher.Lease{Key: r.identity.Key(), Owner: "self", Worker: &status})
+	row, err := r.roster.Create(ctx, refresher.Lease{Key: r.identity.Key(), Owner: "self", Worker: new(status)})
 	if err != nil {
 		return nil, err
 	}

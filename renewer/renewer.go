@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/shardlease/shardlease/health"
 	"github.com/shardlease/shardlease/internal/pace"
@@ -31,6 +32,7 @@ var (
 type Renewer struct {
 	cfg            Config
 	leases, roster *refresher.Refresher
+	scope          atomic.Pointer[Scope]
 	board          *health.Board
 	changed        pace.Bell // for the taker
 	unpublished    pace.Bell // for the heartbeat
@@ -51,11 +53,17 @@ func New(cfg Config) (*Renewer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Renewer{
+	scope, err := newScope(cfg.KeyPrefixes)
+	if err != nil {
+		return nil, err
+	}
+	r := &Renewer{
 		cfg: cfg, leases: cfg.Rows(refresher.Leases), roster: cfg.Rows(refresher.Roster),
 		board: health.NewBoard(cfg.Logger), changed: pace.NewBell(), unpublished: pace.NewBell(),
 		identity: refresher.NewIdentity(cfg.WorkerID), current: notJoined(),
-	}, nil
+	}
+	r.scope.Store(scope)
+	return r, nil
 }
 
 // Config returns the settings, with the defaults filled in.

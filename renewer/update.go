@@ -1,6 +1,7 @@
 package renewer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,34 @@ func (r *Renewer) UpdateLease(ctx context.Context, lease refresher.Lease, token 
 		return fmt.Errorf("updating lease %q: %w", lease.Key, err)
 	}
 	return nil
+}
+
+// Commit sends a transaction that stores progress. After an error, call [Renewer.Settle].
+func (r *Renewer) Commit(ctx context.Context, tenure Tenure, progress refresher.Progress, tx refresher.Transaction) (err error) {
+	start := time.Now()
+	// The transaction's own error says nothing about who holds the lease.
+	refused := r.write(tenure.holding, func(h *refresher.Handle) error {
+		err = h.Commit(ctx, progress, tx)
+		return nil
+	})
+	r.cfg.Metrics.Observe(metrics.UpdateLatency, r.labels("commit"), time.Since(start))
+	if err = cmp.Or(refused, err); err != nil {
+		r.cfg.Metrics.Add(metrics.UpdateFailures, r.labels("commit"), 1)
+	}
+	return err
+}
+
+// Settle makes a plain write, after which the write with the given id cannot
+// land. If it had landed, Settle returns the progress that it stored.
+func (r *Renewer) Settle(ctx context.Context, tenure Tenure, writeID string) (stored *refresher.Progress, err error) {
+	err = r.write(tenure.holding, func(h *refresher.Handle) error {
+		err := h.Renew(ctx)
+		if err == nil && h.Landed(writeID) {
+			stored = new(h.Lease().Progress)
+		}
+		return err
+	})
+	return stored, err
 }
 
 // SetLoad stores the load of a held lease.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/refresher"
+	"github.com/shardlease/shardlease/renewer"
 )
 
 const problemListing = "cannot list the leases"
@@ -15,9 +16,10 @@ const problemListing = "cannot list the leases"
 // A census is a listing of the leases, with a view that is no older.
 type census struct {
 	view
+	scope   *renewer.Scope
 	began   time.Time
 	all     refresher.Listing
-	mine    refresher.Listing // those with this worker's prefix
+	mine    refresher.Listing // those in the scope
 	waiting map[string]string // for a parent
 
 	planned []Worker // the view's workers, and KCL's
@@ -26,14 +28,16 @@ type census struct {
 }
 
 func (t *Taker) takeCensus(ctx context.Context) (*census, error) {
-	c := &census{began: time.Now()}
+	c := &census{began: time.Now(), scope: t.renewer.Scope()}
 	var err error
 	if c.all, err = t.renewer.Leases().List(ctx, refresher.Consistent); err != nil {
 		return nil, err
 	}
 	c.mine = refresher.Listing{Leases: c.all.Leases, Unreadable: maps.Clone(c.all.Unreadable)}
-	maps.DeleteFunc(c.mine.Unreadable, func(key string, _ error) bool { return !strings.HasPrefix(key, t.cfg.KeyPrefix) })
-	if other := func(l refresher.Lease) bool { return l.Prefix() != t.cfg.KeyPrefix }; slices.ContainsFunc(c.all.Leases, other) {
+	maps.DeleteFunc(c.mine.Unreadable, func(key string, _ error) bool {
+		return !slices.ContainsFunc(c.scope.Prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+	if other := func(l refresher.Lease) bool { return !c.scope.Covers(l) }; slices.ContainsFunc(c.all.Leases, other) {
 		c.mine.Leases = slices.DeleteFunc(slices.Clone(c.all.Leases), other)
 	}
 	if c.waiting, err = t.renewer.Leases().Waiting(ctx, c.mine); err != nil {
@@ -44,7 +48,9 @@ func (t *Taker) takeCensus(ctx context.Context) (*census, error) {
 	if err := t.readRoster(ctx, refresher.Consistent); err != nil {
 		return nil, err
 	}
-	c.view = t.view()
+	if c.view = t.view(); t.renewer.Scope() != c.scope {
+		return t.takeCensus(ctx)
+	}
 	c.makePlan(t.renewer.HeldKeys())
 	return c, nil
 }

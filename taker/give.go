@@ -57,7 +57,15 @@ func (t *Taker) give(ctx context.Context) {
 	}
 	for _, key := range v.lead().Unwanted {
 		if staying(key) {
-			t.handOver(ctx, Grant{Key: key})
+			t.handOver(ctx, Grant{Key: key, Retire: true})
+		}
+	}
+	// Takes that began before the scope changed can land for a while yet.
+	if scope := t.renewer.Scope(); scope.Since.After(t.began) && time.Since(scope.Since) < 2*t.cfg.LeaseDuration {
+		for key, held := range t.renewer.CurrentlyHeldLeases() {
+			if !scope.Covers(held.Lease) && staying(key) {
+				t.handOver(ctx, Grant{Key: key})
+			}
 		}
 	}
 	for _, grant := range Grants(v.workers, v.total, v.me, func(grant Grant) bool {
@@ -90,7 +98,9 @@ func (t *Taker) handOver(ctx context.Context, grant Grant) {
 		g.mu.Lock()
 		delete(g.leaving, grant.Key)
 		g.mu.Unlock()
-		if grant.Asker != "" && pace.Sleep(ctx, takeBackAfter) && !t.draining() {
+		if grant.Asker == "" {
+			t.renewer.Mark()
+		} else if pace.Sleep(ctx, takeBackAfter) && !t.draining() {
 			t.takeBack(ctx, grant)
 		}
 	})

@@ -3,83 +3,41 @@ package taker
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/shardlease/shardlease/internal/batch"
-	"github.com/shardlease/shardlease/internal/guard"
-	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
-
-const (
-	problemKeys   = "cannot bring the leases in line with the keys"
-	problemBadKey = "key refused"
-
-	discoverTimeout = time.Minute
-)
-
-// syncKeys creates, retires and revives leases while this worker leads. It has
-// a goroutine to itself so that a slow source cannot hold up a failover.
-func (t *Taker) syncKeys(ctx context.Context) {
-	var (
-		previous *census
-		synced   []Spec // what the rows were last brought in line with
-		failed   bool
-	)
-	for t.keysBell.Wait(ctx, t.cfg.LeaseDuration) {
-		c := t.census.Load()
-		if c == nil {
-			previous = nil
-			t.note(ctx, syncing, nil)
-			continue
-		}
-		specs, err := t.discoverSpecs(ctx)
-		if err == nil && (c != previous || failed || !slices.EqualFunc(specs, synced, Spec.equal)) {
-			err = t.sync(ctx, c, previous, specs)
-			previous, synced, failed = c, slices.Clone(specs), err != nil
-		}
-		if t.census.Load() == nil {
-			t.resign() // again, to take back whatever this round published
-			continue
-		}
-		t.report(ctx, problemKeys, err)
-		t.note(ctx, syncing, err)
-		if err != nil {
-			pace.Sleep(ctx, t.beat())
-			t.keysBell.Ring()
-		}
-		pace.Sleep(ctx, t.beat()/10)
-	}
-}
 
 // A keySync is one round of bringing the rows in line with the keys.
 type keySync struct {
 	*Taker
 	now, previous *census
-	wanted        map[string]bool
-	changed       atomic.Bool
+	found         discovery
+	// These say of a key whether it is the parent of such a lease.
+	childHasRun, childHasNot map[string]bool
+	wanted                   map[string]bool
+	changed                  atomic.Bool
 }
 
-// discoverSpecs comes after the census was taken, so that no lease is retired
-// merely for being newer than the list.
-func (t *Taker) discoverSpecs(ctx context.Context) (specs []Spec, err error) {
-	ctx, cancel := context.WithTimeout(ctx, discoverTimeout)
-	defer cancel()
-	err = guard.Call(func() (err error) {
-		specs, err = t.discover(ctx)
-		return err
-	})
-	return specs, err
-}
-
-func (t *Taker) sync(ctx context.Context, now, previous *census, specs []Spec) error {
-	s := &keySync{Taker: t, now: now, previous: previous, wanted: make(map[string]bool, len(specs))}
+func (t *Taker) sync(ctx context.Context, now, previous *census, found discovery) error {
+	specs := slices.Concat(slices.Collect(maps.Values(found))...)
+	s := &keySync{Taker: t, now: now, previous: previous, found: found, childHasRun: map[string]bool{}, childHasNot: map[string]bool{}, wanted: make(map[string]bool, len(specs))}
 	for _, spec := range specs {
 		s.wanted[spec.Key] = true
+	}
+	for _, lease := range now.mine.Leases {
+		for _, parent := range lease.Parents {
+			if lease.Counter > 0 && now.waiting[lease.Key] == "" {
+				s.childHasRun[parent] = true
+			} else {
+				s.childHasNot[parent] = true
+			}
+		}
 	}
 	defer func() {
 		if s.changed.Load() {
@@ -94,6 +52,9 @@ func (t *Taker) sync(ctx context.Context, now, previous *census, specs []Spec) e
 		}
 	}
 	return batch.Each(s.unwanted(), func(lease refresher.Lease) error {
+		if lease.Closed() {
+			return s.forget(ctx, lease)
+		}
 		err := t.renewer.Leases().Handle(lease).SetRetired(ctx, true)
 		if err == nil {
 			t.cfg.Logger.Info("retired lease", zap.String("lease", lease.Key))
@@ -103,10 +64,10 @@ func (t *Taker) sync(ctx context.Context, now, previous *census, specs []Spec) e
 }
 
 func (s *keySync) check(spec Spec) error {
-	if lease, exists := s.now.all.Find(spec.Key); exists && lease.Prefix() != s.cfg.KeyPrefix {
+	if lease, exists := s.now.all.Find(spec.Key); exists && lease.Prefix() != spec.prefix {
 		return fmt.Errorf("%w lease key %q: it belongs to workers with the key prefix %q; use another group", refresher.ErrInvalid, spec.Key, lease.Prefix())
 	}
-	return spec.Check(s.cfg.KeyPrefix)
+	return spec.Check(spec.prefix)
 }
 
 // wrote counts a conflict as a change: the census is out of date, which a mark also cures.
@@ -120,7 +81,11 @@ func (s *keySync) wrote(err error) error {
 // inPlace reports whether a spec's row needs no write.
 func (s *keySync) inPlace(spec Spec) bool {
 	lease, exists := s.now.mine.Find(spec.Key)
-	return exists && !lease.Retired && len(s.abandonedParents(lease)) == 0 || s.now.mine.Unreadable[spec.Key] != nil
+	if !exists {
+		// A missing parent of a lease that has run was finished and forgotten, and the list is stale.
+		return s.now.mine.Unreadable[spec.Key] != nil || s.keys.Forget != nil && s.childHasRun[spec.Key]
+	}
+	return !lease.Retired && len(s.abandonedParents(lease)) == 0
 }
 
 func (s *keySync) provide(ctx context.Context, spec Spec) error {
@@ -138,8 +103,14 @@ func (s *keySync) provide(ctx context.Context, spec Spec) error {
 				zap.String("lease", spec.Key), zap.String("lastSeenCheckpoint", lost.Checkpoint.Position))
 		}
 	}
-	_, err := s.renewer.Leases().Create(ctx, spec.lease(s.cfg.KeyPrefix))
+	_, err := s.renewer.Leases().Create(ctx, spec.lease(spec.prefix))
 	return s.wrote(err)
+}
+
+func (s *keySync) forget(ctx context.Context, lease refresher.Lease) error {
+	// Better to tell twice than to die between deleting and telling.
+	s.keys.Forget(lease.Key, lease.Progress.Clone())
+	return s.wrote(s.renewer.Leases().Handle(lease).Delete(ctx))
 }
 
 // abandonedParents returns the parents that a lease would wait for in vain.
@@ -153,13 +124,18 @@ func (s *keySync) abandonedParents(lease refresher.Lease) []string {
 	})
 }
 
-// unwanted returns the vacant leases that have no spec, and asks the holders of
+// unwanted returns the vacant leases that have no spec and need a write, and asks the holders of
 // the others to retire them.
 func (s *keySync) unwanted() (vacant []refresher.Lease) {
 	var held []string
 	for _, lease := range s.now.mine.Leases {
-		switch {
-		case s.wanted[lease.Key] || lease.Closed() || s.now.stranger(lease):
+		switch _, known := s.found[lease.Prefix()]; {
+		case !known || s.wanted[lease.Key] || s.now.stranger(lease):
+		case lease.Closed():
+			// Until its children have run, the row is the only proof that it need not.
+			if s.keys.Forget != nil && lease.Owner == "" && !s.childHasNot[lease.Key] {
+				vacant = append(vacant, lease)
+			}
 		case s.now.vacant(lease):
 			vacant = append(vacant, lease)
 		case len(held) < maxWants:

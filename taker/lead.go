@@ -108,7 +108,11 @@ func (l *leader) publish(c *census) {
 	}
 	l.board.Replace(problemUnowned, neglected)
 	l.board.Replace(problemUnreadable, c.mine.Unreadable)
-	l.setUnowned(len(unowned))
+	var oldest time.Duration
+	for _, since := range l.unowned {
+		oldest = max(oldest, time.Since(since))
+	}
+	l.setUnowned(len(unowned), oldest)
 	l.unreported = len(unowned) > len(neglected)
 
 	l.counted = c.began
@@ -181,12 +185,13 @@ func (t *Taker) resign() {
 	t.renewer.Publish(func(w *refresher.Worker) {
 		w.Leads, w.Total, w.Suspects, w.Unwanted, w.Trades = false, 0, nil, nil, nil
 	})
-	t.setUnowned(0)
-	for _, problem := range []string{problemUnowned, problemUnreadable, problemTidying, problemKeys, problemBadKey} {
+	t.setUnowned(0, 0)
+	for _, problem := range []string{problemUnowned, problemUnreadable, problemTidying, problemDiscover, problemKeys, problemBadKey} {
 		t.board.Replace(problem, nil)
 	}
 }
 
-func (t *Taker) setUnowned(n int) {
+func (t *Taker) setUnowned(n int, age time.Duration) {
+	t.cfg.Metrics.Set(metrics.UnownedAge, metrics.Labels{Group: t.cfg.Group}, age.Seconds())
 	t.cfg.Metrics.Set(metrics.LeasesUnowned, metrics.Labels{Group: t.cfg.Group}, float64(n))
 }

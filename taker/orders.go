@@ -44,7 +44,7 @@ func (l *leader) issueOrders(ctx context.Context, c *census) error {
 	spent := slices.DeleteFunc(slices.Clone(stored.Leases), func(row refresher.Lease) bool {
 		_, replaced := orders[row.Key]
 		m, known := c.members[row.Key]
-		return replaced || known && m.row.Worker.Prefix != l.cfg.KeyPrefix
+		return replaced || known && m.row.Worker.Pool != c.scope.Pool
 	})
 	// A conflict is with another leader, whose orders are as good.
 	err = errors.Join(

@@ -59,7 +59,7 @@ func (t *Taker) poll(ctx context.Context) {
 func (t *Taker) pollEvery(v view) time.Duration {
 	size := 0
 	for key, m := range v.members {
-		size += rowOverhead + len(key) + len(m.row.Worker.Prefix)
+		size += rowOverhead + len(key) + len(m.row.Worker.Pool)
 		for _, want := range m.row.Worker.Wants {
 			size += len(want.Key) + len(want.Holder)
 		}

@@ -98,10 +98,12 @@ func Shares(workers []Worker, total int) []int {
 	return shares
 }
 
-// A Grant is a holder's decision to release a lease for the worker that asked.
+// A Grant is a holder's decision to release a lease.
 type Grant struct {
-	Key   string
-	Asker string
+	Key string
+	// Asker is "" if the lease is retired, or is no longer this worker's business.
+	Asker  string
+	Retire bool
 }
 
 // Grants returns the wants that workers[me] should meet, given which leases it

@@ -16,11 +16,19 @@ type Spec struct {
 	Parents []string
 	// Start is the checkpoint that a new lease begins with.
 	Start refresher.Checkpoint
+
+	prefix string // that it was discovered under
 }
 
-// Discover returns every lease that should exist now. An unfinished lease that
-// it leaves out is retired, so it must fail rather than return a part.
-type Discover func(context.Context) ([]Spec, error)
+// Keys says which leases should exist.
+type Keys struct {
+	// Discover returns every lease that should exist now under a prefix. One
+	// that it leaves out is retired, so it must fail rather than return a part.
+	Discover func(ctx context.Context, prefix string) ([]Spec, error)
+	// Forget, unless nil, declares that a key that was left out never returns.
+	// Its row is then deleted, and Forget is given what it last held.
+	Forget func(key string, last refresher.Progress)
+}
 
 // Check returns a [refresher.ErrInvalid] unless a worker with the prefix can use the spec.
 func (s Spec) Check(prefix string) error {
@@ -34,7 +42,7 @@ func (s Spec) Check(prefix string) error {
 }
 
 func (s Spec) equal(other Spec) bool {
-	return s.Key == other.Key && slices.Equal(s.Parents, other.Parents) && s.Start.Equal(other.Start)
+	return s.Key == other.Key && s.prefix == other.prefix && slices.Equal(s.Parents, other.Parents) && s.Start.Equal(other.Start)
 }
 
 func (s Spec) lease(prefix string) refresher.Lease {

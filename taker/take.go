@@ -9,12 +9,12 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
-var errDraining = errors.New("the worker is draining")
+var errDeclined = errors.New("the worker is draining, or no longer works on this prefix")
 
 // take takes a lease and starts it.
 func (t *Taker) take(ctx context.Context, lease refresher.Lease, reason string) error {
-	if t.draining() {
-		return errDraining
+	if t.draining() || !t.renewer.Scope().Covers(lease) {
+		return errDeclined
 	}
 	if err := t.refuseStuck(ctx, lease.Key); err != nil {
 		return err

@@ -16,8 +16,8 @@ import (
 type Host interface {
 	// Start begins work on a lease, without blocking.
 	Start(renewer.Held)
-	// HandOver stops the work on a lease and releases it for the asker, or with
-	// no asker retires it. It returns when that is done, or when ctx ends.
+	// HandOver stops the work on a lease and releases it.
+	// It returns when that is done, or when ctx ends.
 	HandOver(ctx context.Context, grant Grant)
 	// Stuck reports whether earlier work on the key has failed to stop.
 	Stuck(key string) bool
@@ -26,18 +26,19 @@ type Host interface {
 // A Taker balances leases for one incarnation of a worker. What it has observed
 // ends with that incarnation, so after an outage nobody is judged by old clocks.
 type Taker struct {
-	renewer  *renewer.Renewer
-	cfg      renewer.Config
-	board    *health.Board
-	key      string
-	host     Host
-	discover Discover
+	renewer *renewer.Renewer
+	cfg     renewer.Config
+	board   *health.Board
+	key     string
+	began   time.Time
+	host    Host
+	keys    Keys
 
-	roster    roster
-	lastTotal atomic.Int64 // -1 until a leader has published one
-	asks      asks
-	gifts     gifts
-	trouble   trouble
+	roster   roster
+	lastLead atomic.Pointer[refresher.Worker] // the latest status that had a total
+	asks     asks
+	gifts    gifts
+	trouble  trouble
 	// census is the leader's latest, and nil in other workers.
 	census atomic.Pointer[census]
 
@@ -46,15 +47,14 @@ type Taker struct {
 }
 
 // New returns a Taker for the renewer's current incarnation.
-func New(r *renewer.Renewer, host Host, discover Discover) *Taker {
+func New(r *renewer.Renewer, host Host, keys Keys) *Taker {
 	t := &Taker{
-		renewer: r, cfg: r.Config(), board: r.Board(), key: r.Key(), host: host, discover: discover,
+		renewer: r, cfg: r.Config(), board: r.Board(), key: r.Key(), began: time.Now().Add(-1), host: host, keys: keys,
 		roster:   roster{me: r.Key(), members: map[string]member{}},
 		asks:     asks{watched: map[refresher.Want]time.Time{}},
 		gifts:    gifts{leaving: map[string]bool{}, ignored: map[string]int64{}},
 		pollBell: pace.NewBell(), seekBell: pace.NewBell(), keysBell: pace.NewBell(),
 	}
-	t.lastTotal.Store(-1)
 	t.trouble.rest = pace.Backoff{Min: t.cfg.LeaseDuration, Max: 6 * t.cfg.LeaseDuration}
 	return t
 }

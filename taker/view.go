@@ -14,7 +14,7 @@ const watchers = 3
 // A view is the group as this worker sees it at one moment.
 type view struct {
 	members map[string]member // every roster row, this worker's included
-	workers []Worker          // the live ones with this worker's prefix, by key
+	workers []Worker          // the live ones in this worker's pool, by key
 	me      int
 	// line is the leader, and those who would follow it.
 	line  []string
@@ -29,7 +29,7 @@ func (t *Taker) view() view {
 	members[t.key] = member{row: &refresher.Lease{Key: t.key, Owner: t.key, Worker: &status}, id: t.cfg.WorkerID}
 	v := view{members: members, news: news + status.Mark, workers: make([]Worker, 0, len(members))}
 	for key, m := range members {
-		if w := m.row.Worker; !m.ended() && !m.unreadable && w.Prefix == status.Prefix {
+		if w := m.row.Worker; !m.ended() && !m.unreadable && w.Pool == status.Pool {
 			v.workers = append(v.workers, Worker{Key: key, Standing: v.standing(m), Capacity: w.Capacity, Held: w.Held, Wants: w.Wants})
 			v.held += w.Held
 		}
@@ -57,10 +57,11 @@ func (t *Taker) view() view {
 	}
 	// Until a new leader has counted, the last total stands.
 	if lead.Leads {
-		t.lastTotal.Store(int64(lead.Total))
+		t.lastLead.Store(&lead)
 	}
-	if v.total = int(t.lastTotal.Load()); v.total < 0 {
-		v.total = v.held
+	v.total = v.held
+	if last := t.lastLead.Load(); last != nil && last.Pool == status.Pool {
+		v.total = last.Total
 	}
 	return v
 }
@@ -90,7 +91,7 @@ func (v view) namesakes(m member) []member {
 	var namesakes []member
 	for _, other := range v.members {
 		if other.id == m.id && other.row.Key != m.row.Key && !other.ended() &&
-			other.row.Worker.Prefix == m.row.Worker.Prefix && other.row.Worker.State != refresher.Draining {
+			other.row.Worker.Pool == m.row.Worker.Pool && other.row.Worker.State != refresher.Draining {
 			namesakes = append(namesakes, other)
 		}
 	}

@@ -1,15 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	awskinesis "github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
+	"golang.org/x/term"
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kinesis"
@@ -31,13 +34,15 @@ func newConsume() *cobra.Command {
 
 func newConsumeKinesis() *cobra.Command {
 	var (
-		flags  consumeFlags
-		stream string
+		flags   consumeFlags
+		streams []string
+		source  kinesis.Config
+		fanOut  bool
 	)
 	cmd := &cobra.Command{
 		Use:   "kinesis --stream S --table T",
 		Short: "Consume a Kinesis stream",
-		Long: `Consume a Kinesis stream, and print one JSON line for each record: stream, shard,
+		Long: `Consume Kinesis streams, and print one JSON line for each record: stream, shard,
 position, key, time, and data (or data_base64 if it is not UTF-8).
 
 Processes with the same table and group share the shards. SIGTERM or Ctrl-C
@@ -55,11 +60,22 @@ hands this one's shards over and exits; a second signal exits at once.`,
 				return err
 			}
 			cfg.Store = dynamo.New(dynamodb.NewFromConfig(aws), flags.table)
-			cfg.Source = kinesis.New(awskinesis.NewFromConfig(aws), stream)
-			return consume(cmd, cfg)
+			if fanOut || cmd.Flags().Changed("fan-out-name") {
+				source.FanOut = cmp.Or(source.FanOut, cfg.Group)
+			}
+			client := awskinesis.NewFromConfig(aws)
+			for _, source.Stream = range streams {
+				cfg.Sources = append(cfg.Sources, kinesis.New(client, source))
+			}
+			return flags.consume(cmd, cfg)
 		},
 	}
-	cmd.Flags().StringVar(&stream, "stream", "", "name of the stream (required)")
+	set := cmd.Flags()
+	set.StringArrayVar(&streams, "stream", nil, "name or ARN of a stream; repeat it for several (required)")
+	set.BoolVar(&fanOut, "fan-out", false, "read through an enhanced fan-out consumer, registering it if missing")
+	set.StringVar(&source.FanOut, "fan-out-name", "", "the fan-out consumer's name (default: the group's)")
+	set.DurationVar(&source.PollEvery, "poll-every", kinesis.DefaultPollEvery, "how often to poll a busy shard that is caught up")
+	set.BoolVar(&source.KeepAggregates, "keep-aggregates", false, "do not unpack KPL aggregates")
 	cobra.CheckErr(cmd.MarkFlagRequired("stream"))
 	flags.add(cmd)
 	return cmd
@@ -67,9 +83,10 @@ hands this one's shards over and exits; a second signal exits at once.`,
 
 // consumeFlags are those that do not depend on the source.
 type consumeFlags struct {
-	table dynamo.Config
-	cfg   consumer.Config
-	from  string
+	table  dynamo.Config
+	cfg    consumer.Config
+	from   string
+	format string
 }
 
 func (f *consumeFlags) add(cmd *cobra.Command) {
@@ -78,6 +95,7 @@ func (f *consumeFlags) add(cmd *cobra.Command) {
 	set.StringVar(&f.cfg.WorkerID, "worker", "", "this worker's id (default: host name and process id)")
 	set.BoolVar(&f.cfg.Exclusive, "exclusive", false, "vouch that any earlier process with this id is dead, and take its shards at once")
 	set.StringVar(&f.from, "from", "oldest", "where a new group starts: oldest, latest or an RFC 3339 time")
+	set.StringVar(&f.format, "format", "json", "json, or raw for each record's data and a newline")
 	set.DurationVar(&f.cfg.LeaseDuration, "lease-duration", renewer.DefaultLeaseDuration, "how long a silent worker keeps its shards")
 	set.DurationVar(&f.cfg.CheckpointEvery, "checkpoint-every", consumer.DefaultCheckpointEvery, "how often to store each shard's position")
 	set.IntVar(&f.cfg.MaxLeases, "max-shards", 0, "the most shards this worker reads (default: no limit)")
@@ -96,6 +114,9 @@ func (f *consumeFlags) config() (consumer.Config, error) {
 	if cfg.CheckpointEvery <= 0 {
 		return cfg, fmt.Errorf("invalid --checkpoint-every %v: it must be positive", cfg.CheckpointEvery)
 	}
+	if f.format != "json" && f.format != "raw" {
+		return cfg, fmt.Errorf("invalid --format %q: use json or raw", f.format)
+	}
 	switch f.from {
 	case "oldest":
 	case "latest":
@@ -111,10 +132,15 @@ func (f *consumeFlags) config() (consumer.Config, error) {
 }
 
 // consume drains if the output fails, since no further record could be handled.
-func consume(cmd *cobra.Command, cfg consumer.Config) error {
+func (f *consumeFlags) consume(cmd *cobra.Command, cfg consumer.Config) error {
 	ctx, drain := context.WithCancel(cmd.Context())
 	defer drain()
-	out := &lineWriter{w: cmd.OutOrStdout(), failed: drain}
+	out := &lineWriter{w: cmd.OutOrStdout(), format: jsonLines, failed: drain}
+	if f.format == "raw" {
+		if out.format = rawLines; term.IsTerminal(int(os.Stdout.Fd())) {
+			out.format = terminalLines
+		}
+	}
 	cfg.Handler = out.write
 	cfg.Logger = logs.New(cmd.ErrOrStderr(), zap.InfoLevel)
 	c, err := consumer.New(cfg)

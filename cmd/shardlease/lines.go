@@ -1,70 +1,120 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
+	"github.com/go-faster/jx"
+
 	"github.com/shardlease/shardlease/consumer"
 )
 
-// A line is one record of the output.
-type line struct {
-	Stream   string    `json:"stream"`
-	Shard    string    `json:"shard"`
-	Position string    `json:"position"`
-	Key      string    `json:"key"`
-	Time     time.Time `json:"time"`
-	Data     *string   `json:"data,omitempty"`
-	Binary   []byte    `json:"data_base64,omitempty"`
+// A format appends a line for each record of a batch.
+type format func(to []byte, batch consumer.Batch) []byte
+
+func jsonLines(to []byte, batch consumer.Batch) []byte {
+	var head jx.Writer
+	head.RawStr(`{"stream":`)
+	head.Str(batch.Shard.Stream)
+	head.RawStr(`,"shard":`)
+	head.Str(batch.Shard.ID)
+	head.RawStr(`,"position":`)
+
+	w := jx.Writer{Buf: to}
+	var at time.Time
+	var stamp []byte
+	for i := range batch.Records {
+		record := &batch.Records[i]
+		w.Raw(head.Buf)
+		w.Str(record.Position)
+		if record.SubSequence > 0 {
+			w.RawStr(`,"sub_sequence":`)
+			w.Int64(record.SubSequence)
+		}
+		w.RawStr(`,"key":`)
+		w.Str(strings.ToValidUTF8(record.Key, "\uFFFD"))
+		if i == 0 || !record.Time.Equal(at) {
+			at, stamp = record.Time, record.Time.UTC().AppendFormat(stamp[:0], time.RFC3339Nano)
+		}
+		w.RawStr(`,"time":"`)
+		w.Raw(stamp)
+		if utf8.Valid(record.Data) {
+			w.RawStr(`","data":`)
+			w.ByteStr(record.Data)
+		} else {
+			w.RawStr(`","data_base64":`)
+			w.Base64(record.Data)
+		}
+		w.RawStr("}\n")
+	}
+	return append(w.Buf[:len(to)], printableJSON(w.Buf[len(to):])...)
 }
 
-// A lineWriter prints batches. It keeps no buffer between calls, so a record is
-// out of the process before it counts as handled.
+func rawLines(to []byte, batch consumer.Batch) []byte {
+	for _, record := range batch.Records {
+		to = append(append(to, record.Data...), '\n')
+	}
+	return to
+}
+
+// terminalLines is rawLines for a terminal, which would obey control characters.
+func terminalLines(to []byte, batch consumer.Batch) []byte {
+	for _, record := range batch.Records {
+		to = append(append(to, printable(string(record.Data))...), '\n')
+	}
+	return to
+}
+
+// A lineWriter prints batches. It keeps nothing back between calls, so a record
+// is out of the process before it counts as handled.
 type lineWriter struct {
 	w      io.Writer
+	format format
 	failed func()
 
-	mu  sync.Mutex
-	err atomic.Pointer[error] // after a failed write the output may end in half a line
+	mu     sync.Mutex
+	buffer []byte
+	err    atomic.Pointer[error] // after a failed write the output may end in half a line
 }
 
-func (o *lineWriter) write(ctx context.Context, batch consumer.Batch) error {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	for _, record := range batch.Records {
-		l := line{Stream: batch.Stream, Shard: batch.Shard, Position: record.Position, Key: record.Key, Time: record.Time.UTC()}
-		if utf8.Valid(record.Data) {
-			l.Data = new(string(record.Data))
-		} else {
-			l.Binary = record.Data
-		}
-		if err := encoder.Encode(l); err != nil {
-			return err
-		}
-	}
-	lines := printableJSON(text.Bytes())
+// Lines are made and written a few at a time, which keeps the buffer in the processor's cache.
+const (
+	chunkSize = 16
+	flushSize = 64 << 10
+)
 
+func (o *lineWriter) write(ctx context.Context, batch consumer.Batch) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	// The shard may have been lost while another's lines were being written.
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
-	if o.failure() == nil {
-		if _, err := o.w.Write(lines); err != nil {
+	for records := range slices.Chunk(batch.Records, chunkSize) {
+		o.buffer = o.format(o.buffer, consumer.Batch{Shard: batch.Shard, Records: records})
+		if len(o.buffer) >= flushSize {
+			o.flush()
+		}
+	}
+	o.flush()
+	return o.failure()
+}
+
+func (o *lineWriter) flush() {
+	if len(o.buffer) > 0 && o.failure() == nil {
+		if _, err := o.w.Write(o.buffer); err != nil {
 			o.err.Store(new(fmt.Errorf("writing records: %w", err)))
 			o.failed()
 		}
 	}
-	return o.failure()
+	o.buffer = o.buffer[:0]
 }
 
 func (o *lineWriter) failure() error {

@@ -1,134 +1,164 @@
-// Package kinesis is the [consumer.Source] for a Kinesis data stream. It polls
-// each shard with GetRecords.
+// Package kinesis is the [consumer.Source] for a Kinesis data stream. It polls,
+// or with enhanced fan-out subscribes, and unpacks KPL aggregates.
 package kinesis
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
-	"github.com/aws/smithy-go"
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/refresher"
 )
 
-// The SDK sets no deadline of its own. This leaves time for a 10 MiB reply.
-const callTimeout = 20 * time.Second
+// A shard serves five reads a second, shared among all who poll it.
+const (
+	DefaultPollEvery = 500 * time.Millisecond
+	MinPollEvery     = 200 * time.Millisecond
+	maxPollEvery     = time.Minute
+)
 
-var streamName = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,128}$`)
+// Config describes a stream. Only Stream is required.
+type Config struct {
+	// Stream is a name, or an ARN, which another account's stream needs.
+	Stream string
+	// Alias is what the group calls the stream. The default is its name, so set
+	// it only to consume two streams that have the same one.
+	Alias string
+	// FanOut, unless empty, is the name of the enhanced fan-out consumer to read
+	// through. It is registered if missing. Each group needs its own.
+	FanOut string
+	// PollEvery is how often a busy shard that is caught up is polled. The default
+	// of 500 ms leaves room for another application; the least is 200 ms.
+	PollEvery time.Duration
+	// KeepAggregates delivers KPL aggregates whole.
+	KeepAggregates bool
+}
+
+var (
+	streamPattern = regexp.MustCompile(`^(arn:aws[a-z-]*:kinesis:[a-z0-9-]+:\d{12}:stream/)?[a-zA-Z0-9_.-]{1,128}$`)
+	namePattern   = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,128}$`)
+)
 
 // A Source is one Kinesis stream.
 type Source struct {
 	client *kinesis.Client
-	stream string
+	cfg    Config
+	// One of these is nil, since a request may not carry both.
+	name, arn *string
+
+	summary     atomic.Pointer[types.StreamDescriptionSummary]
+	clock       atomic.Pointer[clock]
+	consumerARN atomic.Pointer[string]
 }
 
-// New returns the stream with the given name.
-func New(client *kinesis.Client, stream string) *Source {
-	return &Source{client: client, stream: stream}
+// New returns a stream. It makes no calls.
+func New(client *kinesis.Client, cfg Config) *Source {
+	cfg.PollEvery = cmp.Or(cfg.PollEvery, DefaultPollEvery)
+	s := &Source{client: client, cfg: cfg, name: &cfg.Stream}
+	if strings.HasPrefix(cfg.Stream, "arn:") {
+		s.name, s.arn = nil, &cfg.Stream
+	}
+	return s
 }
 
 // Name implements [consumer.Source].
-func (s *Source) Name() string { return s.stream }
-
-// Describe implements [consumer.Source].
-func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
-	if !streamName.MatchString(s.stream) {
-		return consumer.Stream{}, fmt.Errorf("%w stream name %q: use 1 to 128 letters, digits, '_', '-' and '.'", refresher.ErrInvalid, s.stream)
-	}
-	out, err := call(ctx, s, s.client.DescribeStreamSummary, &kinesis.DescribeStreamSummaryInput{StreamName: &s.stream})
-	if code(err) == "ResourceNotFoundException" {
-		return consumer.Stream{}, fmt.Errorf("%w stream %q: it does not exist in region %s: %w", refresher.ErrInvalid, s.stream, s.client.Options().Region, err)
-	}
-	if err != nil {
-		return consumer.Stream{}, err
-	}
-	now, dated := awsmiddleware.GetServerTime(out.ResultMetadata)
-	if !dated || out.StreamDescriptionSummary == nil {
-		return consumer.Stream{}, fmt.Errorf("stream %q: the reply to DescribeStreamSummary has no date or no summary", s.stream)
-	}
-	// A stream created again has the same ARN and shard ids; only this differs.
-	created := aws.ToTime(out.StreamDescriptionSummary.StreamCreationTimestamp)
-	return consumer.Stream{ID: created.UTC().Format(time.RFC3339Nano), Now: now}, nil
+func (s *Source) Name() string {
+	return cmp.Or(s.cfg.Alias, s.cfg.Stream[strings.LastIndexByte(s.cfg.Stream, '/')+1:], s.cfg.Stream)
 }
 
-// CheckAccess implements [consumer.Source]. Any other failure, such as a
-// throttle when many workers start together, is left for the reader to meet.
-func (s *Source) CheckAccess(ctx context.Context) error {
-	if err := s.readOnce(ctx); errors.Is(err, refresher.ErrDenied) {
-		return err
+func (s *Source) check() error {
+	switch c := s.cfg; {
+	case s.client == nil:
+		return fmt.Errorf("%w Kinesis client: it is nil", refresher.ErrInvalid)
+	case !streamPattern.MatchString(c.Stream):
+		return fmt.Errorf("%w stream name %q: use 1 to 128 letters, digits, '_', '-' and '.', or a stream's ARN", refresher.ErrInvalid, c.Stream)
+	case c.FanOut != "" && !namePattern.MatchString(c.FanOut):
+		return fmt.Errorf("%w fan-out consumer name %q: use 1 to 128 letters, digits, '_', '-' and '.'", refresher.ErrInvalid, c.FanOut)
+	case c.PollEvery < MinPollEvery || c.PollEvery > maxPollEvery:
+		return fmt.Errorf("%w poll interval %v: it must be from %v, which is a shard's limit, to %v", refresher.ErrInvalid, c.PollEvery, MinPollEvery, maxPollEvery)
 	}
 	return nil
 }
 
-func (s *Source) readOnce(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, seekTimeout)
-	defer cancel()
-	listed, err := call(ctx, s, s.client.ListShards, &kinesis.ListShardsInput{StreamName: &s.stream, MaxResults: aws.Int32(1)})
-	if err != nil || len(listed.Shards) == 0 {
-		return err
+// Describe implements [consumer.Source].
+func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
+	if err := s.check(); err != nil {
+		return consumer.Stream{}, err
 	}
-	at, err := call(ctx, s, s.client.GetShardIterator, &kinesis.GetShardIteratorInput{
-		StreamName: &s.stream, ShardId: listed.Shards[0].ShardId, ShardIteratorType: types.ShardIteratorTypeLatest,
-	})
+	out, err := call(ctx, s, s.client.DescribeStreamSummary, &kinesis.DescribeStreamSummaryInput{StreamName: s.name, StreamARN: s.arn})
+	if code(err) == "ResourceNotFoundException" {
+		return consumer.Stream{}, fmt.Errorf("%w stream %q: it does not exist in region %s: %w", refresher.ErrInvalid, s.cfg.Stream, s.client.Options().Region, err)
+	}
 	if err != nil {
-		return err
+		return consumer.Stream{}, err
 	}
-	_, err = call(ctx, s, s.client.GetRecords, &kinesis.GetRecordsInput{ShardIterator: at.ShardIterator, Limit: aws.Int32(1)})
-	return err
+	now, dated := s.setClock(out.ResultMetadata)
+	if !dated || out.StreamDescriptionSummary == nil {
+		return consumer.Stream{}, fmt.Errorf("stream %q: the reply to DescribeStreamSummary has no date or no summary", s.cfg.Stream)
+	}
+	s.summary.Store(out.StreamDescriptionSummary)
+	// A stream created again has the same ARN and shard ids; only this differs.
+	created := aws.ToTime(out.StreamDescriptionSummary.StreamCreationTimestamp)
+	return consumer.Stream{ID: created.UTC().Format(time.RFC3339Nano), Now: now, Retention: s.retention()}, nil
+}
+
+func (s *Source) retention() time.Duration {
+	if summary := s.summary.Load(); summary != nil {
+		return time.Duration(aws.ToInt32(summary.RetentionPeriodHours)) * time.Hour
+	}
+	return 0
 }
 
 // Shards implements [consumer.Source].
-func (s *Source) Shards(ctx context.Context) ([]consumer.Shard, error) {
-	var shards []consumer.Shard
-	for in := (&kinesis.ListShardsInput{StreamName: &s.stream}); ; {
+func (s *Source) Shards(ctx context.Context) ([]consumer.ShardInfo, error) {
+	listed, err := s.listShards(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A stream always has a shard, and no shards would mean that all had expired.
+	if len(listed) == 0 {
+		return nil, fmt.Errorf("stream %q lists no shards", s.cfg.Stream)
+	}
+	shards := make([]consumer.ShardInfo, len(listed))
+	for i, shard := range listed {
+		shards[i].ID = aws.ToString(shard.ShardId)
+		for _, parent := range []*string{shard.ParentShardId, shard.AdjacentParentShardId} {
+			if parent != nil {
+				shards[i].Parents = append(shards[i].Parents, *parent)
+			}
+		}
+	}
+	return shards, nil
+}
+
+func (s *Source) listShards(ctx context.Context) (shards []types.Shard, err error) {
+	for in := (&kinesis.ListShardsInput{StreamName: s.name, StreamARN: s.arn}); ; {
 		out, err := call(ctx, s, s.client.ListShards, in)
 		if err != nil {
 			return nil, err
 		}
-		for _, listed := range out.Shards {
-			shard := consumer.Shard{ID: aws.ToString(listed.ShardId)}
-			for _, parent := range []*string{listed.ParentShardId, listed.AdjacentParentShardId} {
-				if parent != nil {
-					shard.Parents = append(shard.Parents, *parent)
-				}
-			}
-			shards = append(shards, shard)
-		}
-		if aws.ToString(out.NextToken) == "" {
+		if shards = append(shards, out.Shards...); aws.ToString(out.NextToken) == "" {
 			return shards, nil
 		}
-		// Kinesis refuses a stream name beside a token.
+		// Kinesis refuses a stream's name or ARN beside a token.
 		in = &kinesis.ListShardsInput{NextToken: out.NextToken}
 	}
 }
 
-func call[In, Out any](
-	ctx context.Context, s *Source, api func(context.Context, *In, ...func(*kinesis.Options)) (*Out, error), in *In,
-) (*Out, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	out, err := api(ctx, in)
-	switch code(err) {
-	case "AccessDeniedException", "UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException":
-		err = fmt.Errorf("%w: %w", refresher.ErrDenied, err)
+// NewReader implements [consumer.Source].
+func (s *Source) NewReader(shard string, from refresher.Checkpoint) consumer.Reader {
+	c := cursor{source: s, shard: shard, at: from, resumed: from, atEdge: from.Known().IsZero()}
+	if s.cfg.FanOut != "" {
+		return &subscriber{cursor: c}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("stream %q: %w", s.stream, err)
-	}
-	return out, nil
-}
-
-func code(err error) string {
-	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		return api.ErrorCode()
-	}
-	return ""
+	return &poller{cursor: c}
 }

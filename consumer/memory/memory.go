@@ -13,10 +13,12 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
 
-const pageSize = 1000
+// An idle shard yields an empty page this often.
+const idlePage = 5 * time.Second
 
 // A Source is a stream in memory. Positions in a shard count from "1".
 type Source struct {
@@ -88,16 +90,16 @@ func (s *Source) Describe(context.Context) (consumer.Stream, error) {
 	return consumer.Stream{ID: s.id, Now: time.Now()}, nil
 }
 
-// CheckAccess implements [consumer.Source].
-func (*Source) CheckAccess(context.Context) error { return nil }
+// Open implements [consumer.Source].
+func (*Source) Open(context.Context) error { return nil }
 
 // Shards implements [consumer.Source].
-func (s *Source) Shards(context.Context) ([]consumer.Shard, error) {
+func (s *Source) Shards(context.Context) ([]consumer.ShardInfo, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var shards []consumer.Shard
+	var shards []consumer.ShardInfo
 	for id, sh := range s.shards {
-		shards = append(shards, consumer.Shard{ID: id, Parents: slices.Clone(sh.parents)})
+		shards = append(shards, consumer.ShardInfo{ID: id, Parents: slices.Clone(sh.parents)})
 	}
 	return shards, nil
 }
@@ -113,21 +115,30 @@ type reader struct {
 	from   refresher.Checkpoint
 }
 
-func (r *reader) Read(ctx context.Context) (consumer.Page, error) {
-	for {
-		page, grown, err := r.next()
-		if err != nil || len(page.Records) > 0 || page.End {
-			return page, err
-		}
-		select {
-		case <-grown:
-		case <-ctx.Done():
+func (r *reader) Close() {}
+
+func (r *reader) Read(ctx context.Context, room consumer.Room) (consumer.Page, error) {
+	page, grown, err := r.next(room.PageSize())
+	if err == nil && len(page.Records) == 0 && !page.End {
+		if !pace.Until(ctx, grown, idlePage) {
 			return page, ctx.Err()
 		}
+		page, _, err = r.next(room.PageSize())
 	}
+	if err == nil && len(page.Records) > 0 {
+		err = room.Reserve(ctx, page.Size())
+	}
+	if err != nil {
+		return consumer.Page{}, err
+	}
+	for i, record := range page.Records {
+		page.Records[i].Data, r.from.Position = slices.Clone(record.Data), record.Position
+	}
+	return page, nil
 }
 
-func (r *reader) next() (page consumer.Page, grown <-chan struct{}, err error) {
+// next returns the page that follows the reader's position.
+func (r *reader) next(size int64) (page consumer.Page, grown <-chan struct{}, err error) {
 	r.source.mu.Lock()
 	defer r.source.mu.Unlock()
 	sh := r.source.shards[r.shard]
@@ -144,11 +155,12 @@ func (r *reader) next() (page consumer.Page, grown <-chan struct{}, err error) {
 			return page, nil, fmt.Errorf("shard %q has no position %q", r.shard, r.from.Position)
 		}
 	}
-	end := min(first+pageSize, len(sh.records))
-	for _, record := range sh.records[first:end] {
-		record.Data = slices.Clone(record.Data)
-		page.Records = append(page.Records, record)
-		r.from.Position = record.Position
+	end := first
+	for ; end < len(sh.records) && size > 0; end++ {
+		size -= consumer.Page{Records: sh.records[end : end+1]}.Size()
+	}
+	if page.Records = slices.Clone(sh.records[first:end]); end < len(sh.records) {
+		page.Lag = time.Since(sh.records[end].Time)
 	}
 	page.End = sh.ended && end == len(sh.records)
 	return page, sh.grown, nil

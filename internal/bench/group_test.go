@@ -87,7 +87,7 @@ func (g *group) join() {
 		id = "production-eu-west-1-customer-" + id
 	}
 	g.live = append(g.live, g.Start(id, func(w *fleet.Worker, cfg *coordinator.Config) {
-		cfg.KeyPrefix = g.prefix()
+		cfg.KeyPrefixes = []string{g.prefix()}
 		cfg.Handler = func(ctx context.Context, lease *coordinator.Lease) error {
 			defer g.run(w, lease.Key())()
 			if g.checkpointEvery == 0 {

@@ -31,5 +31,5 @@ func MeanWorst(samples []time.Duration) string {
 func P99(samples []time.Duration) string {
 	sorted := slices.Sorted(slices.Values(samples))
 	at := func(percent int) int64 { return sorted[(len(sorted)*percent+99)/100-1].Milliseconds() }
-	return fmt.Sprintf("p99 %d ms, median %d ms (%d moves)", at(99), at(50), len(sorted))
+	return fmt.Sprintf("p99 %d ms, median %d ms (%d samples)", at(99), at(50), len(sorted))
 }

@@ -49,12 +49,12 @@ func (t *tally) handle(batch consumer.Batch) {
 	if t.afterCrash {
 		phase = &t.counts.crash
 	}
-	if last, ok := t.last[batch.Shard]; ok {
+	if last, ok := t.last[batch.Shard.ID]; ok {
 		phase.pause = max(phase.pause, time.Since(last))
 	}
-	t.last[batch.Shard] = time.Now()
+	t.last[batch.Shard.ID] = time.Now()
 	for _, record := range batch.Records {
-		if id := [2]string{batch.Shard, record.Position}; t.seen[id] {
+		if id := [2]string{batch.Shard.ID, record.Position}; t.seen[id] {
 			phase.repeated++
 		} else {
 			t.seen[id] = true

@@ -48,7 +48,7 @@ func (f *Fleet) Start(id string, changes ...func(*Worker, *coordinator.Config)) 
 	w.Store = &faulty.Store{Inner: network}
 	cfg := coordinator.Config{
 		Store: w.Store, Handler: f.Handler, Options: f.Options,
-		Discover: func(context.Context) ([]coordinator.Spec, error) { return f.Specs(), nil },
+		Discover: func(context.Context, string) ([]coordinator.Spec, error) { return f.Specs(), nil },
 	}
 	cfg.WorkerID, cfg.Metrics = id, w.Metrics
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{LevelKey: "level", MessageKey: "message", EncodeLevel: zapcore.CapitalLevelEncoder})

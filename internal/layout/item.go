@@ -20,19 +20,23 @@ const format = 1
 
 // row is a lease as stored. Where KCL has an attribute, its name and type are KCL's.
 type row struct {
-	Key         string   `dynamodbav:"leaseKey"`
-	Owner       string   `dynamodbav:"leaseOwner,omitempty"`
-	Counter     *int64   `dynamodbav:"leaseCounter"`
-	Switches    *int64   `dynamodbav:"ownerSwitchesSinceCheckpoint,omitempty"`
-	Parents     []string `dynamodbav:"parentShardId,stringset,omitempty"`
-	Position    string   `dynamodbav:"checkpoint,omitempty"`
-	SubSequence *int64   `dynamodbav:"checkpointSubSequenceNumber,omitempty"`
+	Key          string   `dynamodbav:"leaseKey"`
+	Owner        string   `dynamodbav:"leaseOwner,omitempty"`
+	Counter      *int64   `dynamodbav:"leaseCounter"`
+	Switches     *int64   `dynamodbav:"ownerSwitchesSinceCheckpoint,omitempty"`
+	Parents      []string `dynamodbav:"parentShardId,stringset,omitempty"`
+	Position     string   `dynamodbav:"checkpoint,omitempty"`
+	SubSequence  *int64   `dynamodbav:"checkpointSubSequenceNumber,omitempty"`
+	Pending      string   `dynamodbav:"pendingCheckpoint,omitempty"`
+	PendingSub   *int64   `dynamodbav:"pendingCheckpointSubSequenceNumber,omitempty"`
+	PendingState []byte   `dynamodbav:"pendingCheckpointState,omitempty"`
 
 	Format  int               `dynamodbav:"format"`
 	WriteID string            `dynamodbav:"writeId,omitempty"`
 	Time    *time.Time        `dynamodbav:"checkpointTime,omitempty"`
 	Prefix  int               `dynamodbav:"prefixLen,omitempty"`
 	For     string            `dynamodbav:"releasedFor,omitempty"`
+	Idle    *time.Time        `dynamodbav:"idleUntil,omitempty"`
 	Retired bool              `dynamodbav:"retired,omitempty"`
 	Load    int64             `dynamodbav:"load,omitempty"`
 	Fields  map[string]string `dynamodbav:"appFields,omitempty"`
@@ -60,6 +64,12 @@ func (at Location) Encode(l refresher.Lease) (Item, error) {
 	}
 	if !l.Checkpoint.Time.IsZero() {
 		r.Time = aws.Time(l.Checkpoint.Time.UTC())
+	}
+	if !l.Checkpoint.IdleUntil.IsZero() {
+		r.Idle = aws.Time(l.Checkpoint.IdleUntil.UTC())
+	}
+	if p := l.Pending; p != nil {
+		r.Pending, r.PendingSub, r.PendingState = p.Position, &p.SubSequence, append([]byte(nil), p.State...)
 	}
 	if len(l.Parents) > 0 { // DynamoDB has no empty set
 		r.Parents = l.Parents
@@ -93,6 +103,10 @@ func Decode(it Item) (refresher.Lease, error) {
 		return refresher.Lease{}, fmt.Errorf("%w %q: %w", refresher.ErrUnreadable, KeyOf(it), err)
 	}
 	slices.Sort(r.Parents)
+	var pending *refresher.Pending
+	if r.Pending != "" {
+		pending = &refresher.Pending{Position: r.Pending, SubSequence: aws.ToInt64(r.PendingSub), State: r.PendingState}
+	}
 	var order *refresher.Order
 	if len(r.Take)+len(r.Ask) > 0 {
 		order = &refresher.Order{Take: convert(r.Take, wantRow.decode), Ask: convert(r.Ask, wantRow.decode)}
@@ -101,7 +115,8 @@ func Decode(it Item) (refresher.Lease, error) {
 		Key: r.Key, PrefixLen: r.Prefix, Owner: r.Owner, ReleasedFor: r.For, Counter: *r.Counter, WriteID: r.WriteID,
 		OwnerSwitches: aws.ToInt64(r.Switches), Parents: r.Parents, Retired: r.Retired, Load: r.Load,
 		Progress: refresher.Progress{
-			Checkpoint: refresher.Checkpoint{Position: r.Position, SubSequence: aws.ToInt64(r.SubSequence), Time: aws.ToTime(r.Time)},
+			Checkpoint: refresher.Checkpoint{Position: r.Position, SubSequence: aws.ToInt64(r.SubSequence), Time: aws.ToTime(r.Time), IdleUntil: aws.ToTime(r.Idle)},
+			Pending:    pending,
 			Fields:     r.Fields,
 		},
 		Worker: r.Worker.decode(),

@@ -28,10 +28,10 @@ type edit struct{ file, old, new string }
 var mutants = []mutant{
 	{"a write id alone is no proof", "fenced writes|one holder", []edit{
 		{"refresher/handle.go", "v.lease.WriteID == stored.WriteID && v.lease.SameVersion(stored)", "v.lease.WriteID == stored.WriteID"},
-		{"refresher/handle.go", "h.adopt(h.unanswered[landed])", "h.adopt(version{stored, h.unanswered[landed].sent})"},
+		{"refresher/handle.go", "h.adopt(h.unanswered[landed])", "h.adopt(version{lease: stored, sent: h.unanswered[landed].sent})"},
 	}},
 	{"a deadline counts from the attempt that landed", "one holder", []edit{
-		{"refresher/handle.go", "h.adopt(h.unanswered[landed])", "h.adopt(version{h.unanswered[landed].lease, time.Now()})"},
+		{"refresher/handle.go", "h.adopt(h.unanswered[landed])", "h.adopt(version{lease: h.unanswered[landed].lease, sent: time.Now()})"},
 	}},
 	{"a key that can return keeps its row", "fenced writes|linearizability", []edit{
 		{"taker/keys.go", "Handle(lease).SetRetired(ctx, false)", "Handle(lease).Delete(ctx)"},

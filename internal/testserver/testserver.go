@@ -28,6 +28,10 @@ func DynamoDB(t testing.TB) string {
 // Kinesis returns the URL of a new kinesalite.
 func Kinesis(t testing.TB) string { return start(t, "kinesalite") }
 
+// KinesisLocal returns the URL of a new kinesis-local, which unlike kinesalite
+// reports child shards and lag, and takes ARNs.
+func KinesisLocal(t testing.TB) string { return start(t, "kinesis-local") }
+
 // Name returns a new table or stream name, since a server may be shared.
 func Name() string { return "test-" + rand.Text()[:10] }
 
@@ -80,7 +84,8 @@ func start(t testing.TB, server string) string {
 	}
 	t.Cleanup(func() {
 		_ = stdin.Close()
-		if err := cmd.Wait(); err != nil {
+		// It kills itself, so an exit code means that it had crashed.
+		if err := cmd.Wait(); cmd.ProcessState.Exited() {
 			t.Errorf("%s: %v", server, err)
 		}
 	})

@@ -86,8 +86,10 @@ func full() refresher.Lease {
 	return refresher.Lease{
 		Key: "k", PrefixLen: 1, ReleasedFor: "r", Owner: "o", Counter: 1<<62 + 1, WriteID: "w", OwnerSwitches: 3, Parents: []string{"p1", "p2"}, Retired: true, Load: 1 << 40,
 		Progress: refresher.Progress{
-			Checkpoint: refresher.Checkpoint{Position: strings.Repeat("9", 129), SubSequence: 4, Time: time.Unix(1_800_000_000, 123_456_789).UTC()},
-			Fields:     map[string]string{"a": "1", "empty": ""},
+			Checkpoint: refresher.Checkpoint{Position: strings.Repeat("9", 129), SubSequence: 4, Time: time.Unix(1_800_000_000, 123_456_789).UTC(),
+				IdleUntil: time.Unix(1_900_000_000, 0).UTC()},
+			Pending: &refresher.Pending{Position: "7", SubSequence: 2, State: []byte{0, 255}},
+			Fields:  map[string]string{"a": "1", "empty": ""},
 		},
 	}
 }
@@ -100,7 +102,7 @@ func (s suite) empty() {
 
 func (s suite) roundTrip() {
 	worker := refresher.Lease{Key: "k", Owner: "o", Worker: &refresher.Worker{
-		State: refresher.Draining, Duration: 1500 * time.Millisecond, Prefix: "p/", Exclusive: true, Full: true,
+		State: refresher.Draining, Duration: 1500 * time.Millisecond, Pool: "p", Exclusive: true, Full: true,
 		Held: 2, Digest: 1<<32 - 1, Mark: 7, Wants: []refresher.Want{{Key: "z", Holder: "h"}, {Key: "a", Holder: "h"}},
 		Leads: true, Suspects: []string{"s"}, Unwanted: []string{"u2", "u1"},
 		Capacity: refresher.Capacity{Max: 9, Weight: 2, LoadFloor: 5}, Trades: []refresher.Trade{{Key: "k", From: "a", To: "b"}},

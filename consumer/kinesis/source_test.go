@@ -37,7 +37,7 @@ func scripted(t *testing.T, exchanges ...exchange) *kinesis.Source {
 		}
 		return 200, next.reply
 	})
-	return kinesis.New(awskinesis.NewFromConfig(script.Config()), "s")
+	return kinesis.New(awskinesis.NewFromConfig(script.Config()), kinesis.Config{Stream: "s"})
 }
 
 func TestShardsAreListedByTokenAloneAndNeverInPart(t *testing.T) {
@@ -48,7 +48,7 @@ func TestShardsAreListedByTokenAloneAndNeverInPart(t *testing.T) {
 	)
 	shards, err := source.Shards(t.Context())
 	check.OK(t, err)
-	check.Equal(t, "shards", shards, []consumer.Shard{{ID: "a"}, {ID: "c", Parents: []string{"a", "b"}}})
+	check.Equal(t, "shards", shards, []consumer.ShardInfo{{ID: "a"}, {ID: "c", Parents: []string{"a", "b"}}})
 	shards, err = source.Shards(t.Context())
 	check.Equal(t, "shards", shards, nil)
 	check.Contains(t, err.Error(), `stream "s"`)
@@ -72,44 +72,16 @@ func TestDescribe(t *testing.T) {
 	})
 }
 
-func TestReaderGoesOnFromWhereItWasAndEndsOnlyWithoutAnIterator(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		seek := func(where string) exchange {
-			return exchange{"GetShardIterator", `{"StreamName":"s","ShardId":"x","ShardIteratorType":` + where + `}`, `{"ShardIterator":"i"}`}
-		}
-		get := func(reply string) exchange { return exchange{"GetRecords", `{"ShardIterator":"i"}`, reply} }
-		start, after7 := seek(`"AT_TIMESTAMP","Timestamp":1000`), seek(`"AFTER_SEQUENCE_NUMBER","StartingSequenceNumber":"7"`)
-		reader := scripted(t,
-			start, get(`{"Records":[],"NextShardIterator":"i","MillisBehindLatest":9000}`), get("ExpiredIteratorException"),
-			start, get(`{"Records":[{"SequenceNumber":"7","PartitionKey":"k","Data":"aGk="}],"NextShardIterator":"i"}`), get("ExpiredIteratorException"),
-			after7, get("ResourceNotFoundException"), get(`{"Records":[{"SequenceNumber":"9","Data":""}]}`),
-		).NewReader("x", refresher.Checkpoint{Position: refresher.AtTimestamp, Time: time.Unix(1000, 0)})
-
-		var records []consumer.Record
-		failures, reads, began := 0, 0, time.Now()
-		for ended := false; !ended; reads++ {
-			page, err := reader.Read(t.Context())
-			if err != nil {
-				failures++
-			}
-			records, ended = append(records, page.Records...), page.End
-		}
-		check.Equal(t, "records", records, []consumer.Record{{Position: "7", Key: "k", Data: []byte("hi")}, {Position: "9", Data: []byte{}}})
-		check.Equal(t, "reads and failures", []int{reads, failures}, []int{6, 1})
-		check.Equal(t, "six reads take over a second", time.Since(began) > time.Second, true)
-	})
-}
-
 func TestL21DeniedActionIsNamedAtStartUp(t *testing.T) {
 	probe := []exchange{
 		{"ListShards", `{"StreamName":"s","MaxResults":1}`, `{"Shards":[{"ShardId":"x"}]}`},
 		{"GetShardIterator", `{"StreamName":"s","ShardId":"x","ShardIteratorType":"LATEST"}`, `{"ShardIterator":"i"}`},
 		{"GetRecords", `{"ShardIterator":"i","Limit":1}`, `{}`},
 	}
-	check.OK(t, scripted(t, probe...).CheckAccess(t.Context()))
+	check.OK(t, scripted(t, probe...).Open(t.Context()))
 	for i, step := range probe {
 		failing := func(code string) error {
-			return scripted(t, append(probe[:i:i], exchange{step.operation, step.request, code})...).CheckAccess(t.Context())
+			return scripted(t, append(probe[:i:i], exchange{step.operation, step.request, code})...).Open(t.Context())
 		}
 		check.Is(t, failing("AccessDeniedException"), refresher.ErrDenied, step.operation)
 		check.OK(t, failing("ResourceNotFoundException"))

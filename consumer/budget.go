@@ -1,0 +1,108 @@
+package consumer
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// A page of this size, read five times a second, drains a Kinesis shard faster than it fills.
+const minPageSize = 512 << 10
+
+// A budget is the worker's memory for records. Readers are served in turn. A
+// page can turn out larger than its reservation; the others then wait longer.
+type budget struct {
+	limit int64
+
+	mu      sync.Mutex
+	used    int64
+	shards  int64
+	waiters []*waiter
+}
+
+type waiter struct {
+	bytes   int64
+	granted chan struct{}
+}
+
+func (b *budget) addShards(n int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.shards += n
+}
+
+func (b *budget) inUse() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used
+}
+
+func (b *budget) acquire(ctx context.Context, bytes int64) error {
+	w := &waiter{bytes, make(chan struct{})}
+	b.mu.Lock()
+	b.waiters = append(b.waiters, w)
+	b.serve()
+	b.mu.Unlock()
+	select {
+	case <-w.granted:
+		return nil
+	case <-ctx.Done():
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if i := slices.Index(b.waiters, w); i >= 0 {
+		b.waiters = slices.Delete(b.waiters, i, i+1)
+	} else {
+		b.used -= bytes
+	}
+	b.serve()
+	return context.Cause(ctx)
+}
+
+func (b *budget) add(bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.used += bytes
+	b.serve()
+}
+
+// serve lets a reservation that is larger than the whole budget go alone.
+func (b *budget) serve() {
+	for len(b.waiters) > 0 && (b.used == 0 || b.used+b.waiters[0].bytes <= b.limit) {
+		b.used += b.waiters[0].bytes
+		close(b.waiters[0].granted)
+		b.waiters = b.waiters[1:]
+	}
+}
+
+// A claim is one page's part of the budget. It implements [Room].
+type claim struct {
+	budget *budget
+	bytes  int64
+}
+
+// PageSize leaves room for each shard to have a page in hand and one read ahead.
+func (c *claim) PageSize() int64 {
+	b := c.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return max(b.limit/(2*b.shards+2), minPageSize)
+}
+
+func (c *claim) Reserve(ctx context.Context, bytes int64) error {
+	c.resize(0)
+	// A part of the budget is enough to go on with, or one slow shard would stop all others.
+	bytes = min(bytes, c.budget.limit/4)
+	err := c.budget.acquire(ctx, bytes)
+	if err == nil {
+		c.bytes = bytes
+	}
+	return err
+}
+
+func (c *claim) resize(bytes int64) {
+	if bytes != c.bytes {
+		c.budget.add(bytes - c.bytes)
+		c.bytes = bytes
+	}
+}

@@ -1,0 +1,131 @@
+package kinesis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+const (
+	// Arrival times are approximate, and can go backwards.
+	arrivalSlack = 5 * time.Minute
+	// Crossing an empty stretch takes many calls, so a longer one is jumped.
+	longIdle = time.Hour
+	// Throttling is normal on a shared shard, and is reported only if it lasts.
+	throttlePatience = 30 * time.Second
+)
+
+// A cursor is a reader's place in a shard, whichever way it reads.
+type cursor struct {
+	source *Source
+	shard  string
+	// at follows the records read.
+	at refresher.Checkpoint
+	// resumed is where the current iterator or subscription is to go on from.
+	resumed refresher.Checkpoint
+
+	// atEdge is set while it reads the oldest records there are, having chosen to
+	// start there or said that it had to. Losing those as it goes is no news.
+	atEdge    bool
+	throttled time.Time
+	backoff   pace.Backoff
+}
+
+func (c *cursor) agedOut(t time.Time) bool {
+	retention, now := c.source.retention(), c.source.now()
+	return retention > 0 && !t.IsZero() && !now.IsZero() && now.Sub(t) > retention
+}
+
+// start returns where to ask Kinesis to begin. That may be early, since page drops what was read.
+func (c *cursor) start() types.StartingPosition {
+	c.resumed = c.at
+	idle := c.at.IdleUntil
+	switch {
+	case c.agedOut(c.at.Known()):
+		// From a trimmed sequence number, replies can stay empty for a long time.
+		return types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}
+	case !idle.IsZero() && !c.at.Time.IsZero() && idle.Sub(c.at.Time) > longIdle:
+		return types.StartingPosition{Type: types.ShardIteratorTypeAtTimestamp, Timestamp: aws.Time(idle.Add(-arrivalSlack))}
+	case c.at.Position == refresher.TrimHorizon:
+		return types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}
+	case c.at.Position == refresher.AtTimestamp:
+		return types.StartingPosition{Type: types.ShardIteratorTypeAtTimestamp, Timestamp: aws.Time(c.at.Time)}
+	}
+	// At, not after: the rest of an aggregate has the same number.
+	return types.StartingPosition{Type: types.ShardIteratorTypeAtSequenceNumber, SequenceNumber: aws.String(c.at.Position)}
+}
+
+// page unpacks records, drops those read before, and moves the cursor past them.
+// asOf is the service's time no later than the reading of the records.
+func (c *cursor) page(records []consumer.Record, lag time.Duration, asOf time.Time) consumer.Page {
+	page := consumer.Page{Lag: lag}
+	// Kinesis skips what has been trimmed, and says nothing.
+	known := c.at.Known()
+	if !known.IsZero() && !c.agedOut(known.Add(-arrivalSlack)) {
+		c.atEdge = false
+	}
+	if c.agedOut(known) && !c.atEdge {
+		c.atEdge = true
+		page.Lost = fmt.Errorf("the shard had been read up to %s, and the stream keeps records for only %v, so any that arrived from then until %s are gone",
+			known.UTC().Format(time.RFC3339), c.source.retention(), asOf.Add(-c.source.retention()).UTC().Format(time.RFC3339))
+	}
+	if len(records) == 0 {
+		if until := asOf.Add(-lag); !asOf.IsZero() && until.After(c.at.IdleUntil) {
+			c.at.IdleUntil = until
+		}
+		page.IdleUntil = c.at.IdleUntil
+		return page
+	}
+	if !c.source.cfg.KeepAggregates {
+		records = unpackAll(records)
+	} else if c.resumed.SubSequence > 0 {
+		c.resumed.SubSequence = -1 // part of the aggregate is unread, so all of it is repeated
+	}
+	for !c.resumed.AtStart() && len(records) > 0 && place(records[0]).Compare(c.resumed) <= 0 {
+		records = records[1:]
+	}
+	if len(records) > 0 {
+		c.at = place(records[len(records)-1])
+	}
+	page.Records = records
+	return page
+}
+
+func place(r consumer.Record) refresher.Checkpoint {
+	return refresher.Checkpoint{Position: r.Position, SubSequence: r.SubSequence, Time: r.Time}
+}
+
+// confirmEnd checks an end that came without children, which Kinesis does not
+// do. Marking an open shard finished would lose the rest of it.
+func (c *cursor) confirmEnd(ctx context.Context) error {
+	shards, err := c.source.listShards(ctx)
+	if err == nil && !slices.ContainsFunc(shards, func(shard types.Shard) bool {
+		return aws.ToString(shard.ShardId) == c.shard && shard.SequenceNumberRange != nil && shard.SequenceNumberRange.EndingSequenceNumber != nil
+	}) {
+		err = fmt.Errorf("shard %s of stream %q seemed to end, but is not listed as closed", c.shard, c.source.cfg.Stream)
+	}
+	return err
+}
+
+// ride turns a failure that is expected to pass into a delay, until it has lasted too long.
+func (c *cursor) ride(err error) (time.Duration, error) {
+	if !errors.Is(err, refresher.ErrThrottled) && code(err) != "ResourceInUseException" && code(err) != "InternalFailureException" {
+		return 0, err
+	}
+	if c.throttled.IsZero() {
+		c.throttled, c.backoff = time.Now(), pace.Backoff{Min: time.Second, Max: 5 * time.Second}
+	}
+	if time.Since(c.throttled) < throttlePatience {
+		err = nil
+	}
+	return c.backoff.Next(), err
+}

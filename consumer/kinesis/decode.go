@@ -1,0 +1,133 @@
+package kinesis
+
+import (
+	"bytes"
+	"context"
+	"math"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/schemas"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/aws/smithy-go/transport/http/protocol/awsjson"
+	"github.com/go-faster/jx"
+
+	"github.com/shardlease/shardlease/consumer"
+)
+
+var (
+	jsonProtocol = awsjson.New11(schemas.Kinesis_20131202)
+	bodies       = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+)
+
+// A recordsDecoder stands in for the SDK's protocol in one GetRecords call,
+// where nearly all of a consumer's time goes. It decodes straight into records
+// that share a few allocations, and leaves requests and errors to the SDK.
+type recordsDecoder struct {
+	smithyhttp.ClientProtocol
+	records  []consumer.Record
+	children bool
+
+	data []byte
+	text strings.Builder
+}
+
+func (r *recordsDecoder) install(o *kinesis.Options) { r.ClientProtocol, o.Protocol = jsonProtocol, r }
+
+func (r *recordsDecoder) DeserializeResponse(
+	ctx context.Context, schema *smithy.OperationSchema, types *smithy.TypeRegistry, resp *smithyhttp.Response, out smithy.Deserializable,
+) error {
+	if resp.StatusCode != http.StatusOK {
+		return r.ClientProtocol.DeserializeResponse(ctx, schema, types, resp, out)
+	}
+	body := bodies.Get().(*bytes.Buffer)
+	defer bodies.Put(body)
+	body.Reset()
+	body.Grow(int(min(max(resp.ContentLength, 0), 2*maxBytes)) + bytes.MinRead)
+	_, err := body.ReadFrom(resp.Body)
+	if err == nil {
+		err = r.decode(body.Bytes(), out.(*kinesis.GetRecordsOutput))
+	}
+	if err != nil {
+		return &smithy.DeserializationError{Err: err}
+	}
+	return nil
+}
+
+func (r *recordsDecoder) decode(body []byte, out *kinesis.GetRecordsOutput) error {
+	// These are only estimates, to spare most of the growing.
+	count := bytes.Count(body[:min(len(body), 1<<15)], []byte(`"Data"`)) * (len(body)>>15 + 1)
+	r.records = make([]consumer.Record, 0, min(count, maxRecords))
+	r.data = make([]byte, 0, max(len(body)-100*min(count, maxRecords), 0)/4*3)
+	return fields(jx.DecodeBytes(body), func(d *jx.Decoder, name []byte) (err error) {
+		switch string(name) {
+		case "Records":
+			return d.Arr(r.record)
+		case "NextShardIterator":
+			out.NextShardIterator = new(string)
+			*out.NextShardIterator, err = d.Str()
+		case "MillisBehindLatest":
+			out.MillisBehindLatest = new(int64)
+			*out.MillisBehindLatest, err = d.Int64()
+		case "ChildShards":
+			return d.Arr(func(d *jx.Decoder) error {
+				r.children = true
+				return d.Skip()
+			})
+		default:
+			return d.Skip()
+		}
+		return err
+	})
+}
+
+func (r *recordsDecoder) record(d *jx.Decoder) error {
+	r.records = append(r.records, consumer.Record{})
+	record := &r.records[len(r.records)-1]
+	return fields(d, func(d *jx.Decoder, name []byte) (err error) {
+		switch string(name) {
+		case "Data":
+			start := len(r.data)
+			if r.data, err = d.Base64Append(r.data); err == nil {
+				record.Data = r.data[start:len(r.data):len(r.data)]
+			}
+		case "SequenceNumber":
+			record.Position, err = r.string(d)
+		case "PartitionKey":
+			record.Key, err = r.string(d)
+		case "ApproximateArrivalTimestamp":
+			var seconds float64
+			seconds, err = d.Float64()
+			record.Time = time.UnixMilli(int64(math.Round(seconds * 1000))).UTC()
+		default:
+			return d.Skip()
+		}
+		return err
+	})
+}
+
+// string shares small allocations. A checkpoint keeps its position's alive.
+func (r *recordsDecoder) string(d *jx.Decoder) (string, error) {
+	value, err := d.StrBytes()
+	if r.text.Cap()-r.text.Len() < len(value) {
+		r.text.Reset()
+		r.text.Grow(max(len(value), min(64*cap(r.records), 4096)))
+	}
+	start := r.text.Len()
+	r.text.Write(value)
+	return r.text.String()[start:], err
+}
+
+// fields calls decode for each member of an object that is not null.
+func fields(d *jx.Decoder, decode func(d *jx.Decoder, name []byte) error) error {
+	return d.ObjBytes(func(d *jx.Decoder, name []byte) error {
+		if d.Next() == jx.Null {
+			return d.Null()
+		}
+		return decode(d, name)
+	})
+}

@@ -1,0 +1,149 @@
+package kinesis
+
+import (
+	"context"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/pace"
+)
+
+const (
+	idleAfter = 10 // empty replies in a row
+	pollIdle  = time.Second
+
+	// The limits of one reply.
+	maxRecords = 10_000
+	maxBytes   = 10 << 20
+
+	// Until the size of its records is known, a shard is asked for this many.
+	firstLimit = 500
+	// A shard that was caught up this recently has little to send.
+	recently    = 2 * time.Second
+	smallerPage = 32 << 10
+)
+
+// A poller reads with GetRecords.
+type poller struct {
+	cursor
+	iterator       *string
+	lastCall, next time.Time
+	empties        int
+	caughtUp       bool
+	lastSize       int64
+	recordSize     int64 // in memory, on average, for each Kinesis record
+}
+
+func (p *poller) Close() {}
+
+func (p *poller) Read(ctx context.Context, room consumer.Room) (consumer.Page, error) {
+	for pace.Sleep(ctx, time.Until(p.next)) {
+		fresh := p.iterator == nil
+		page, err := p.poll(ctx, room)
+		if err == nil {
+			p.throttled = time.Time{}
+			return page, nil
+		}
+		// Any other iterator is kept, because it may be far into an empty stretch.
+		expired := code(err) == "ExpiredIteratorException"
+		if expired || code(err) == "InvalidArgumentException" {
+			p.iterator = nil
+		}
+		if expired && !fresh {
+			continue
+		}
+		delay, err := p.ride(err)
+		p.next = time.Now().Add(max(delay, MinPollEvery))
+		if err != nil {
+			return consumer.Page{}, err
+		}
+		if err := room.Reserve(ctx, 0); err != nil {
+			return consumer.Page{}, err
+		}
+	}
+	return consumer.Page{}, ctx.Err()
+}
+
+func (p *poller) poll(ctx context.Context, room consumer.Room) (consumer.Page, error) {
+	if p.iterator == nil {
+		if err := p.seek(ctx); err != nil {
+			return consumer.Page{}, err
+		}
+	}
+	limit, err := p.reserve(ctx, room)
+	if err != nil {
+		return consumer.Page{}, err
+	}
+	s, asOf := p.source, p.source.now()
+	p.lastCall = time.Now()
+	p.next = p.lastCall.Add(MinPollEvery)
+	var decoder recordsDecoder
+	out, err := call(ctx, s, s.client.GetRecords, &kinesis.GetRecordsInput{StreamARN: s.arn, ShardIterator: p.iterator, Limit: &limit}, once, decoder.install)
+	// Only a missing iterator means the end; an empty reply means nothing.
+	if err == nil && out.NextShardIterator == nil && !decoder.children {
+		if err = p.confirmEnd(ctx); err != nil {
+			p.iterator = nil
+		}
+	}
+	if err != nil {
+		return consumer.Page{}, err
+	}
+	s.setClock(out.ResultMetadata)
+	read := len(decoder.records)
+	page := p.page(decoder.records, time.Duration(aws.ToInt64(out.MillisBehindLatest))*time.Millisecond, asOf)
+	p.iterator, page.End = out.NextShardIterator, out.NextShardIterator == nil
+	p.schedule(page, read, read >= int(limit))
+	return page, nil
+}
+
+// reserve makes room for the next reply, and returns how many records to ask for.
+func (p *poller) reserve(ctx context.Context, room consumer.Room) (limit int32, err error) {
+	limit, most := firstLimit, int64(maxBytes)
+	if p.recordSize > 0 {
+		limit = int32(min(max(room.PageSize()/p.recordSize, 1), maxRecords))
+		most = min(int64(limit)*p.recordSize, maxBytes)
+	}
+	soon := p.source.cfg.PollEvery + recently
+	if p.caughtUp && time.Since(p.lastCall) < soon {
+		if err := room.Reserve(ctx, min(max(2*p.lastSize, smallerPage), most)); err != nil || time.Since(p.lastCall) < soon {
+			return limit, err
+		}
+	}
+	return limit, room.Reserve(ctx, most)
+}
+
+// schedule is quick when behind, and frugal when idle.
+func (p *poller) schedule(page consumer.Page, read int, full bool) {
+	if p.empties++; read > 0 {
+		p.empties = 0
+	}
+	if p.lastSize = page.Size(); len(page.Records) > 0 {
+		p.recordSize = p.lastSize / int64(read)
+	}
+	every := p.source.cfg.PollEvery
+	p.caughtUp = !full && page.Lag <= every+time.Second
+	switch {
+	case !p.caughtUp:
+		every = MinPollEvery
+	case p.empties >= idleAfter:
+		every = max(every, pollIdle)
+	}
+	p.next = p.lastCall.Add(every)
+}
+
+func (p *poller) seek(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, seekTimeout)
+	defer cancel()
+	s, start := p.source, p.start()
+	out, err := call(ctx, s, s.client.GetShardIterator, &kinesis.GetShardIteratorInput{
+		StreamName: s.name, StreamARN: s.arn, ShardId: &p.shard,
+		ShardIteratorType: start.Type, Timestamp: start.Timestamp, StartingSequenceNumber: start.SequenceNumber,
+	}, once)
+	if err == nil {
+		p.iterator, p.caughtUp = out.ShardIterator, false
+	}
+	return err
+}

@@ -1,0 +1,186 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shardlease/shardlease/coordinator"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// ErrRecreated means that a stream was deleted and created again under its
+// name, so that the group's checkpoints do not apply to it.
+var ErrRecreated = fmt.Errorf("%w stream: it was deleted and created again", refresher.ErrInvalid)
+
+const (
+	fieldStreamID = "streamId"
+	pinTimeout    = 5 * time.Second
+	// Kinesis describes only twenty streams a second for a whole account.
+	verifyEvery        = time.Minute
+	verifyAfterFailure = 10 * time.Second
+)
+
+// A stream is a source, and what the first worker of the group stored about it.
+// If each holder resolved "latest" for itself, a move before the first
+// checkpoint would skip records.
+type stream struct {
+	*Consumer
+	source Source
+	prefix string
+
+	// Set before any shard runs.
+	id    string
+	start refresher.Checkpoint
+
+	state     sync.Mutex
+	retention time.Duration
+	verified  time.Time
+	listed    []string // the shards at the last verification
+}
+
+func prefixOf(name string) string { return url.PathEscape(name) + "/" }
+
+func (c *Consumer) newStream(source Source) (*stream, error) {
+	if source == nil {
+		return nil, fmt.Errorf("%w source: it is nil", refresher.ErrInvalid)
+	}
+	if err := refresher.CheckName("stream name", source.Name(), refresher.MaxName); err != nil {
+		return nil, err
+	}
+	s := &stream{Consumer: c, source: source, prefix: prefixOf(source.Name())}
+	if _, err := c.stream(s.prefix); err == nil {
+		return nil, fmt.Errorf("%w stream %q: it is given twice", refresher.ErrInvalid, source.Name())
+	}
+	return s, refresher.CheckName("escaped stream name", s.prefix, refresher.MaxKey/2)
+}
+
+func (s *stream) describe(ctx context.Context) error {
+	described, err := s.source.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	s.id, s.retention, s.verified = described.ID, described.Retention, time.Now()
+	s.start, err = s.cfg.From.checkpoint(described)
+	return err
+}
+
+func (s *stream) pin(ctx context.Context) error {
+	if err := s.source.Open(ctx); err != nil {
+		return err
+	}
+	traits, err := s.cfg.Store.Open(ctx, refresher.Leases)
+	if err != nil {
+		return err
+	}
+	if traits.KCL {
+		return fmt.Errorf("%w: it has KCL's layout, and a consumer cannot take over KCL's checkpoints; use a native table", refresher.ErrTable)
+	}
+	if _, err := s.cfg.Store.Open(ctx, refresher.Streams); err != nil {
+		return err
+	}
+	name := s.source.Name()
+	pins := refresher.New(s.cfg.Store, refresher.Space{Kind: refresher.Streams, Group: s.cfg.Group}, pinTimeout)
+	_, err = pins.Create(ctx, refresher.Lease{
+		Key: name, Progress: refresher.Progress{Checkpoint: s.start, Fields: map[string]string{fieldStreamID: s.id}},
+	})
+	if err != nil && !errors.Is(err, refresher.ErrConflict) {
+		return err
+	}
+	row, err := pins.Get(ctx, name)
+	if err != nil {
+		return err
+	}
+	if !row.Checkpoint.Equal(s.start) {
+		s.cfg.Logger.Info("the group has read this stream before, so it resumes and the start setting has no effect", zap.String("stream", name))
+	}
+	s.start = row.Checkpoint
+	return s.same(row.Fields[fieldStreamID], s.id)
+}
+
+func (s *stream) same(pinned, found string) error {
+	if pinned == found {
+		return nil
+	}
+	return fmt.Errorf("%w: %q is now %s, and the checkpoints of group %q are for %s; to start over on it, use a new group name",
+		ErrRecreated, s.source.Name(), found, s.cfg.Group, pinned)
+}
+
+// verify stops the consumer if the stream is no longer the pinned one. It skips
+// the check if there was one within age.
+func (s *stream) verify(ctx context.Context, age time.Duration) error {
+	s.state.Lock()
+	due := time.Since(s.verified) >= age
+	if due {
+		s.verified = time.Now()
+	}
+	s.state.Unlock()
+	if !due {
+		return nil
+	}
+	described, err := s.source.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.same(s.id, described.ID); err != nil {
+		select {
+		case s.fatal <- err:
+		default:
+		}
+		return err
+	}
+	s.state.Lock()
+	defer s.state.Unlock()
+	s.retention = described.Retention
+	return nil
+}
+
+func (s *stream) discover(ctx context.Context) ([]coordinator.Spec, error) {
+	shards, err := s.source.Shards(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ids := make([]string, len(shards))
+	for i, shard := range shards {
+		ids[i] = shard.ID
+	}
+	slices.Sort(ids)
+	// A listing that would change the leases must be known to be the pinned stream's.
+	s.state.Lock()
+	age := verifyEvery
+	if !slices.Equal(ids, s.listed) {
+		age = 0
+	}
+	s.state.Unlock()
+	if err := s.verify(ctx, age); err != nil {
+		return nil, err
+	}
+	s.state.Lock()
+	s.listed = ids
+	s.state.Unlock()
+
+	specs := make([]coordinator.Spec, len(shards))
+	for i, shard := range shards {
+		specs[i] = coordinator.Spec{Key: s.prefix + shard.ID, Start: s.start}
+		for _, parent := range shard.Parents {
+			if _, listed := slices.BinarySearch(ids, parent); listed {
+				specs[i].Parents = append(specs[i].Parents, s.prefix+parent)
+			}
+		}
+	}
+	return specs, nil
+}
+
+// idleEvery is how often an idle shard stores that it is still caught up, so
+// that its old checkpoint is not later taken for a sign of lost data.
+func (s *stream) idleEvery() time.Duration {
+	s.state.Lock()
+	defer s.state.Unlock()
+	return s.retention / 4
+}

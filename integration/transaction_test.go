@@ -1,0 +1,196 @@
+//go:build unix
+
+package integration
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	awskinesis "github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/truora/minidyn/server"
+
+	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/consumer/kinesis"
+	source "github.com/shardlease/shardlease/consumer/memory"
+	"github.com/shardlease/shardlease/dynamo"
+	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/metrics"
+)
+
+const counters = "counters"
+
+var counterKey = map[string]types.AttributeValue{"id": &types.AttributeValueMemberS{Value: "records"}}
+
+func add(n int) types.TransactWriteItem {
+	return types.TransactWriteItem{Update: &types.Update{
+		TableName: aws.String(counters), Key: counterKey, UpdateExpression: aws.String("ADD n :n"),
+		ExpressionAttributeValues: map[string]types.AttributeValue{":n": &types.AttributeValueMemberN{Value: strconv.Itoa(n)}},
+	}}
+}
+
+// libraryConfig reads the flags that a cluster gives every process: the stream, the table and the worker.
+func libraryConfig() (consumer.Config, *dynamo.Store, error) {
+	aws, err := config.LoadDefaultConfig(context.Background())
+	store := dynamo.New(dynamodb.NewFromConfig(aws), dynamo.Config{Table: os.Args[6]})
+	cfg := consumer.Config{Store: store, Source: kinesis.New(awskinesis.NewFromConfig(aws), kinesis.Config{Stream: os.Args[4]})}
+	cfg.WorkerID = os.Args[8]
+	return cfg, store, err
+}
+
+func runConsumer(cfg consumer.Config, err error) error {
+	if err != nil {
+		return err
+	}
+	c, err := consumer.New(cfg)
+	if err != nil {
+		return err
+	}
+	return c.Run(context.Background())
+}
+
+func runCounter() error {
+	cfg, store, err := libraryConfig()
+	cfg.LeaseDuration, cfg.CheckpointEvery = 3*time.Second, 200*time.Millisecond
+	cfg.Handler = func(ctx context.Context, batch consumer.Batch) error {
+		for records := range slices.Chunk(batch.Records, 3) {
+			if err := batch.Shard.Commit(ctx, records[len(records)-1], store.Transaction(add(len(records)))); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return runConsumer(cfg, err)
+}
+
+// as makes the processes started from now on play a role.
+func (c *cluster) as(role string) {
+	c.command, c.env = os.Args[0], append(slices.Clone(c.env), "SHARDLEASE_TEST_ROLE="+role)
+}
+
+// minidyn returns the URL of a DynamoDB that has transactions, and a reader of its counter.
+func minidyn(t *testing.T) (url string, counter func() int) {
+	s := httptest.NewServer(&removing{minidyn: server.NewServer()})
+	t.Cleanup(s.Close)
+	client := testserver.DynamoDBClient(s.URL)
+	_, err := client.CreateTable(t.Context(), &dynamodb.CreateTableInput{
+		TableName: aws.String(counters), BillingMode: types.BillingModePayPerRequest,
+		KeySchema:            []types.KeySchemaElement{{AttributeName: aws.String("id"), KeyType: types.KeyTypeHash}},
+		AttributeDefinitions: []types.AttributeDefinition{{AttributeName: aws.String("id"), AttributeType: types.ScalarAttributeTypeS}},
+	})
+	check.OK(t, err)
+	return s.URL, func() (n int) {
+		out, err := client.GetItem(t.Context(), &dynamodb.GetItemInput{TableName: aws.String(counters), Key: counterKey})
+		check.OK(t, err)
+		if value, ok := out.Item["n"].(*types.AttributeValueMemberN); ok {
+			n, _ = strconv.Atoi(value.Value)
+		}
+		return n
+	}
+}
+
+func TestCounterStaysExactThroughCrashesFreezesAndLostReplies(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 4)
+	url, counter := minidyn(t)
+	c.dynamoURL, c.store = url, dynamo.New(testserver.DynamoDBClient(url), dynamo.Config{Table: c.table, ReadOnly: true})
+	var calm atomic.Bool
+	var faults atomic.Int32
+	c.intercept(func(r testserver.Request) {
+		if r.Operation != "TransactWriteItems" || calm.Load() || rand.N(4) > 0 {
+			r.Forward()
+			return
+		}
+		switch faults.Add(1) % 3 {
+		case 0:
+			r.LoseReply()
+		case 1:
+			r.Fail("TransactionConflictException")
+		default:
+			time.Sleep(rand.N(1500 * time.Millisecond)) // about half are late
+			r.Forward()
+		}
+	})
+	c.as("counter")
+	stopProducing := c.produce()
+	live := []*process{c.start("w0"), c.start("w1")}
+	for i := range 3 {
+		c.awaitCounts(2, 2)
+		time.Sleep(time.Second)
+		live[0].signal(syscall.SIGSTOP)
+		c.awaitCounts(4)
+		live[0].signal(syscall.SIGCONT)
+		c.awaitCounts(2, 2)
+		live[1].kill()
+		live[1] = c.start(fmt.Sprint("w", i+2))
+	}
+	stopProducing()
+	calm.Store(true)
+	c.await("every record to be checkpointed", func() bool {
+		leases := c.status().Leases
+		for written := range c.written {
+			for _, lease := range leases {
+				if lease.Key == c.stream+"/"+written.Shard && before(lease.Checkpoint, written.Position) {
+					return false
+				}
+			}
+		}
+		return len(leases) == 4
+	})
+	time.Sleep(2 * time.Second) // for any transaction that is still held up
+	check.Equal(t, "the counter", counter(), len(c.written))
+	check.Equal(t, "each kind of fault came up", faults.Load() >= 3, true)
+}
+
+func TestOwnFailedConditionAndConflictsKeepTheLease(t *testing.T) {
+	url, counter := minidyn(t)
+	var conflicts atomic.Int32
+	url = testserver.Proxy(t, url, func(r testserver.Request) {
+		if r.Operation == "UpdateItem" && bytes.Contains(r.Body, []byte(`"s/x"`)) && conflicts.Add(-1) >= 0 {
+			r.Fail("TransactionConflictException")
+		} else {
+			r.Forward()
+		}
+	})
+	store, stream, m := dynamo.New(testserver.DynamoDBClient(url), dynamo.Config{Table: "leases"}), source.New("s", "x"), &metrics.Memory{}
+	stream.Put("x", "", nil)
+	ctx, stop := context.WithCancel(t.Context())
+	var refused, tooMany, committed, again error
+	cfg := consumer.Config{Store: store, Source: stream, Handler: func(ctx context.Context, batch consumer.Batch) error {
+		defer stop()
+		conditional, record := add(100), batch.Records[0]
+		conditional.Update.ConditionExpression = aws.String("attribute_exists(n)")
+		conflicts.Store(6)
+		refused = batch.Shard.Commit(ctx, record, store.Transaction(conditional))
+		tooMany = batch.Shard.Commit(ctx, record, store.Transaction(make([]types.TransactWriteItem, 100)...))
+		committed = batch.Shard.Commit(ctx, record, store.Transaction(add(1)))
+		again = batch.Shard.Commit(ctx, record, store.Transaction(add(1)))
+		return nil
+	}}
+	cfg.Metrics = m
+	c, err := consumer.New(cfg)
+	check.OK(t, err)
+	check.OK(t, c.Run(ctx))
+	cancelled, _ := errors.AsType[*types.TransactionCanceledException](refused)
+	check.Equal(t, "the reason for the first item", aws.ToString(cancelled.CancellationReasons[0].Code), "ConditionalCheckFailed")
+	check.Contains(t, tooMany.Error(), "limit is 99")
+	check.OK(t, committed)
+	check.Contains(t, again.Error(), "has reached it already")
+	check.Equal(t, "the counter", counter(), 1)
+	check.Equal(t, "leases lost", m.Value(metrics.LeasesLost, metrics.Labels{Group: "default"}), 0)
+}

@@ -1,0 +1,333 @@
+// Package fakekinesis is one Kinesis stream, served in memory to the real SDK
+// client, so that it works on fake time. Unlike the emulators it keeps to what
+// Kinesis documents: read limits, expiry, retention, paging and fan-out.
+package fakekinesis
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/shardlease/shardlease/internal/testserver"
+)
+
+// The stream's name, ARN and retention.
+const (
+	Name      = "s"
+	ARN       = "arn:aws:kinesis:us-east-1:123456789012:stream/s"
+	Retention = 24 * time.Hour
+)
+
+// A Stream is the service. Its clock is the test's.
+type Stream struct {
+	mu       sync.Mutex
+	created  time.Time
+	shards   []*shard
+	sequence int
+	calls    map[string]int
+	fault    Fault
+
+	consumerActive time.Time // zero until one is registered
+	registrations  int
+	muted          int // rises when the open connections are to fall silent
+}
+
+// A Fault is asked about each call, and may return an error code to answer with.
+type Fault func(operation string, request Request) (code string)
+
+type shard struct {
+	id       string
+	parents  []string
+	records  []record
+	closed   time.Time
+	reads    []time.Time
+	grown    chan struct{}
+	lastJoin time.Time
+}
+
+type record struct {
+	sequence int
+	arrived  time.Time
+	key      string
+	data     []byte
+}
+
+// A Request holds the members of any call.
+type Request struct {
+	StreamName, StreamARN, NextToken, ConsumerARN string
+	ShardID, ShardIterator                        string
+	ShardIteratorType, StartingSequenceNumber     string
+	Timestamp                                     float64
+	Limit, MaxResults                             int
+	StartingPosition                              struct {
+		Type, SequenceNumber string
+		Timestamp            float64
+	}
+}
+
+type object = map[string]any // JSON
+
+// New returns a stream whose shards are "0", "1" and so on.
+func New(shards int) *Stream {
+	s := &Stream{calls: map[string]int{}}
+	s.Recreate(shards)
+	return s
+}
+
+// Recreate deletes the stream and creates it again.
+func (s *Stream) Recreate(shards int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.created, s.shards = time.Now(), nil
+	for i := range shards {
+		s.shards = append(s.shards, &shard{id: strconv.Itoa(i), grown: make(chan struct{})})
+	}
+}
+
+// Client returns a real client that talks only to s.
+func (s *Stream) Client() *kinesis.Client {
+	cfg := testserver.Config("http://127.0.0.1:1")
+	cfg.HTTPClient = s
+	return kinesis.NewFromConfig(cfg)
+}
+
+// Put appends a record.
+func (s *Stream) Put(shardID string, data []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sh := s.find(shardID)
+	s.sequence += 10
+	sh.records = append(sh.records, record{s.sequence, time.Now(), "key", data})
+	sh.wake()
+}
+
+// AddShard adds a shard and closes its parents.
+func (s *Stream) AddShard(id string, parents ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, parent := range parents {
+		s.find(parent).closed = time.Now()
+		s.find(parent).wake()
+	}
+	s.shards = append(s.shards, &shard{id: id, parents: parents, grown: make(chan struct{})})
+}
+
+// SetFault replaces the fault, or with nil removes it.
+func (s *Stream) SetFault(fault Fault) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fault = fault
+}
+
+// Calls returns how often an operation was called, or an error code returned.
+func (s *Stream) Calls(what string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.calls[what]
+}
+
+func (sh *shard) wake() {
+	close(sh.grown)
+	sh.grown = make(chan struct{})
+}
+
+func (sh *shard) expired() bool { return !sh.closed.IsZero() && time.Since(sh.closed) > Retention }
+
+func (s *Stream) find(id string) *shard {
+	if i := slices.IndexFunc(s.shards, func(sh *shard) bool { return sh.id == id && !sh.expired() }); i >= 0 {
+		return s.shards[i]
+	}
+	return nil
+}
+
+// Do implements the SDK's HTTPClient.
+func (s *Stream) Do(r *http.Request) (*http.Response, error) {
+	var subscription io.ReadCloser
+	response, err := testserver.Script(func(operation, body string) (int, string) {
+		var request Request
+		if err := json.Unmarshal([]byte(body), &request); err != nil {
+			return testserver.Fault("SerializationException")
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.calls[operation]++
+		reply, code := object{}, ""
+		if s.fault != nil {
+			code = s.fault(operation, request)
+		}
+		if code == "" && operation == "SubscribeToShard" {
+			subscription, code = s.subscribe(r.Context(), request)
+		} else if code == "" {
+			reply, code = s.serve(operation, request)
+		}
+		if code != "" {
+			s.calls[code]++
+			return testserver.Fault(code)
+		}
+		text, _ := json.Marshal(reply)
+		return http.StatusOK, string(text)
+	}).Do(r)
+	if subscription != nil {
+		response.Body, response.ContentLength = subscription, -1
+	}
+	return response, err
+}
+
+// ServeHTTP serves the stream to other processes.
+func (s *Stream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	response, err := s.Do(r)
+	if err != nil {
+		return
+	}
+	defer response.Body.Close()
+	w.WriteHeader(response.StatusCode)
+	for buffer := make([]byte, 32<<10); err == nil; {
+		var n int
+		n, err = response.Body.Read(buffer)
+		_, _ = w.Write(buffer[:n]) // if the client has gone, the body ends too
+		w.(http.Flusher).Flush()
+	}
+}
+
+func (s *Stream) serve(operation string, r Request) (reply object, code string) {
+	if named := r.StreamName + r.StreamARN; named != "" && named != Name && named != ARN {
+		return nil, "ResourceNotFoundException"
+	}
+	switch operation {
+	case "DescribeStreamSummary":
+		return object{"StreamDescriptionSummary": object{"StreamARN": ARN, "RetentionPeriodHours": 24, "StreamCreationTimestamp": s.created.Unix()}}, ""
+	case "ListShards":
+		return s.list(r)
+	case "GetShardIterator":
+		at, code := s.seek(r.ShardID, r.ShardIteratorType, r.StartingSequenceNumber, r.Timestamp)
+		return object{"ShardIterator": iterator(r.ShardID, at)}, code
+	case "GetRecords":
+		return s.get(r)
+	}
+	return s.serveConsumer(operation)
+}
+
+func (s *Stream) list(r Request) (object, string) {
+	if r.NextToken != "" && r.StreamName+r.StreamARN != "" {
+		return nil, "InvalidArgumentException"
+	}
+	first, _ := strconv.Atoi(r.NextToken)
+	listed := slices.DeleteFunc(slices.Clone(s.shards), (*shard).expired)[first:]
+	reply, size := object{}, 1000
+	if r.MaxResults > 0 {
+		size = r.MaxResults
+	}
+	if len(listed) > size {
+		listed, reply["NextToken"] = listed[:size], strconv.Itoa(first+size)
+	}
+	var shards []object
+	for _, sh := range listed {
+		described := object{"ShardId": sh.id}
+		for i, parent := range sh.parents {
+			described[[]string{"ParentShardId", "AdjacentParentShardId"}[i]] = parent
+		}
+		if !sh.closed.IsZero() {
+			described["SequenceNumberRange"] = object{"EndingSequenceNumber": "1"}
+		}
+		shards = append(shards, described)
+	}
+	reply["Shards"] = shards
+	return reply, ""
+}
+
+// A place is the least sequence number still to be read, and how far in time the reader has come.
+type place struct {
+	sequence int
+	millis   int64
+}
+
+func iterator(shard string, at place) string {
+	return fmt.Sprint(shard, " ", at.sequence, at.millis, time.Now().Unix())
+}
+
+func (s *Stream) seek(id, kind, sequence string, seconds float64) (place, string) {
+	sh := s.find(id)
+	if sh == nil {
+		return place{}, "ResourceNotFoundException"
+	}
+	at := place{millis: s.created.UnixMilli()}
+	switch kind {
+	case "LATEST":
+		at = place{s.sequence + 1, time.Now().UnixMilli()}
+	case "AT_TIMESTAMP":
+		at = place{s.sequence + 1, int64(seconds * 1000)}
+		if i := slices.IndexFunc(sh.records, func(r record) bool { return r.arrived.UnixMilli() >= at.millis }); i >= 0 {
+			at.sequence = sh.records[i].sequence
+		}
+	case "AT_SEQUENCE_NUMBER":
+		at.sequence, _ = strconv.Atoi(sequence)
+		i := slices.IndexFunc(sh.records, func(r record) bool { return r.sequence == at.sequence })
+		if i >= 0 {
+			at.millis = sh.records[i].arrived.UnixMilli()
+		} else if at.millis = time.Now().UnixMilli(); at.sequence%10 == 0 { // others are continuations
+			return place{}, "InvalidArgumentException"
+		}
+	}
+	return at, ""
+}
+
+func (s *Stream) get(r Request) (object, string) {
+	var id string
+	var at place
+	var issued int64
+	if _, err := fmt.Fscan(strings.NewReader(r.ShardIterator), &id, &at.sequence, &at.millis, &issued); err != nil {
+		return nil, "InvalidArgumentException"
+	}
+	sh := s.find(id)
+	if sh == nil {
+		return nil, "ResourceNotFoundException"
+	}
+	sh.reads = slices.DeleteFunc(sh.reads, func(t time.Time) bool { return time.Since(t) >= time.Second })
+	switch {
+	case time.Since(time.Unix(issued, 0)) > 5*time.Minute:
+		return nil, "ExpiredIteratorException"
+	case len(sh.reads) >= 5:
+		return nil, "ProvisionedThroughputExceededException"
+	}
+	sh.reads = append(sh.reads, time.Now())
+	reply, ended := sh.read(&at, r.Limit)
+	if !ended {
+		reply["NextShardIterator"] = iterator(id, at)
+	}
+	return reply, ""
+}
+
+// read skips trimmed records in silence, and crosses at most ten empty minutes at a time.
+func (sh *shard) read(at *place, limit int) (reply object, ended bool) {
+	now := time.Now().UnixMilli()
+	horizon := now - Retention.Milliseconds()
+	at.millis = min(max(at.millis, horizon)+10*time.Minute.Milliseconds(), now)
+	records, size, more := []object{}, 0, false
+	for _, r := range sh.records {
+		if r.sequence < at.sequence || r.arrived.UnixMilli() < horizon {
+			continue
+		}
+		if more = r.arrived.UnixMilli() > at.millis || limit > 0 && len(records) == limit || size+len(r.data) > 10<<20; more {
+			at.millis = min(at.millis, r.arrived.UnixMilli())
+			break
+		}
+		records = append(records, object{
+			"SequenceNumber": strconv.Itoa(r.sequence), "PartitionKey": r.key, "Data": r.data,
+			"ApproximateArrivalTimestamp": float64(r.arrived.UnixMilli()) / 1000,
+		})
+		at.sequence, size = r.sequence+1, size+len(r.data)
+	}
+	reply = object{"Records": records, "MillisBehindLatest": now - at.millis}
+	if ended = !more && !sh.closed.IsZero(); ended {
+		reply["ChildShards"] = []object{{"ShardId": "child"}}
+	}
+	return reply, ended
+}
