@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// A page of this size, read five times a second, drains a Kinesis shard faster than it fills.
+// Smaller pages would cost more in calls than they save in memory.
 const minPageSize = 512 << 10
 
 // A budget is the worker's memory for records. Readers are served in turn. A

@@ -38,7 +38,7 @@ func unpackAll(records []consumer.Record) []consumer.Record {
 			unpacked = append(unpacked, record)
 		}
 		if i == 0 { // the others are probably alike
-			unpacked = slices.Grow(unpacked, min(len(unpacked)*len(records), 1<<16))
+			unpacked = slices.Grow(unpacked, min(len(unpacked)*(len(records)-1), 1<<16))
 		}
 	}
 	return unpacked

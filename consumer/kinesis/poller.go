@@ -1,6 +1,7 @@
 package kinesis
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -24,6 +25,10 @@ const (
 	// A shard that was caught up this recently has little to send.
 	recently    = 2 * time.Second
 	smallerPage = 32 << 10
+	// Five replies of this size are all that a shard serves in a second.
+	catchUpBytes = 2 << 20 / 5
+	// Five of this many records are twice what it accepts in one.
+	catchUpRecords = 400
 )
 
 // A poller reads with GetRecords.
@@ -34,7 +39,7 @@ type poller struct {
 	empties        int
 	caughtUp       bool
 	lastSize       int64
-	recordSize     int64 // in memory, on average, for each Kinesis record
+	recordSize     *recordSize
 }
 
 func (p *poller) Close() {}
@@ -95,33 +100,50 @@ func (p *poller) poll(ctx context.Context, room consumer.Room) (consumer.Page, e
 	read := len(decoder.records)
 	page := p.page(decoder.records, time.Duration(aws.ToInt64(out.MillisBehindLatest))*time.Millisecond, asOf)
 	p.iterator, page.End = out.NextShardIterator, out.NextShardIterator == nil
-	p.schedule(page, read, read >= int(limit))
+	p.schedule(page, read, len(decoder.data), read >= int(limit))
 	return page, nil
 }
 
 // reserve makes room for the next reply, and returns how many records to ask for.
-func (p *poller) reserve(ctx context.Context, room consumer.Room) (limit int32, err error) {
-	limit, most := firstLimit, int64(maxBytes)
-	if p.recordSize > 0 {
-		limit = int32(min(max(room.PageSize()/p.recordSize, 1), maxRecords))
-		most = min(int64(limit)*p.recordSize, maxBytes)
-	}
+func (p *poller) reserve(ctx context.Context, room consumer.Room) (int32, error) {
+	_, most := p.pageFor(room)
 	soon := p.source.cfg.PollEvery + recently
-	if p.caughtUp && time.Since(p.lastCall) < soon {
-		if err := room.Reserve(ctx, min(max(2*p.lastSize, smallerPage), most)); err != nil || time.Since(p.lastCall) < soon {
-			return limit, err
-		}
+	small := p.caughtUp && time.Since(p.lastCall) < soon
+	if small {
+		most = min(max(2*p.lastSize, smallerPage), most)
 	}
-	return limit, room.Reserve(ctx, most)
+	if err := room.Reserve(ctx, most); err != nil {
+		return 0, err
+	}
+	// The wait may have been long, and other shards may have shown the size of a record meanwhile.
+	if small && time.Since(p.lastCall) >= soon {
+		return p.reserve(ctx, room)
+	}
+	limit, _ := p.pageFor(room)
+	return limit, nil
 }
 
+// pageFor returns how many records make a fair page, and the memory that they would take.
+func (p *poller) pageFor(room consumer.Room) (limit int32, bytes int64) {
+	size := cmp.Or(p.recordSize, p.source.recordSize.Load())
+	if size == nil {
+		return firstLimit, 2 * maxBytes // for a while the reply is in memory twice
+	}
+	records := min(max(room.PageSize()/size.inMemory, min(catchUpBytes/size.inStream, catchUpRecords), 1), maxRecords)
+	return int32(records), min(records*size.inMemory, 2*maxBytes)
+}
+
+// A recordSize is the average of a Kinesis record, before and after unpacking.
+type recordSize struct{ inStream, inMemory int64 }
+
 // schedule is quick when behind, and frugal when idle.
-func (p *poller) schedule(page consumer.Page, read int, full bool) {
+func (p *poller) schedule(page consumer.Page, read, bytes int, full bool) {
 	if p.empties++; read > 0 {
 		p.empties = 0
 	}
 	if p.lastSize = page.Size(); len(page.Records) > 0 {
-		p.recordSize = p.lastSize / int64(read)
+		p.recordSize = &recordSize{inStream: int64(bytes/read + 1), inMemory: max(p.lastSize, int64(bytes))/int64(read) + 1}
+		p.source.recordSize.Store(p.recordSize)
 	}
 	every := p.source.cfg.PollEvery
 	p.caughtUp = !full && page.Lag <= every+time.Second

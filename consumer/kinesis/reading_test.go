@@ -3,6 +3,7 @@ package kinesis_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -470,5 +471,24 @@ func TestThrottleKeepsAnIteratorThatIsCrossingAnEmptyStretch(t *testing.T) {
 		})
 		r.start()
 		r.expect(time.Minute, numbers(1, 1))
+	})
+}
+
+func TestSmallBudgetStillCatchesUpWithAFullShardOfAggregates(t *testing.T) {
+	polling(t, 1, func(r *rig) {
+		r.cfg.ReadAhead = 1 << 20
+		aggregate := fakekinesis.Aggregate(slices.Repeat([]string{strings.Repeat("x", 40)}, 1000)...)
+		const seconds = 4 // of writing at the limit
+		for range seconds << 20 / len(aggregate) {
+			r.Put("0", aggregate)
+		}
+		w := r.start()
+		time.Sleep(time.Second)
+		for range seconds << 20 / len(aggregate) {
+			r.Put("0", aggregate)
+		}
+		time.Sleep((seconds - 1) * time.Second)
+		check.OK(r, w.stop())
+		check.Equal(r, "records", len(r.handled), 2*(seconds<<20/len(aggregate))*1000)
 	})
 }

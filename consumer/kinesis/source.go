@@ -57,6 +57,7 @@ type Source struct {
 
 	summary     atomic.Pointer[types.StreamDescriptionSummary]
 	clock       atomic.Pointer[clock]
+	recordSize  atomic.Pointer[recordSize] // the latest of any shard
 	consumerARN atomic.Pointer[string]
 }
 
