@@ -2,12 +2,21 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
+	"time"
+
+	"github.com/shardlease/shardlease/coordinator"
+	"github.com/shardlease/shardlease/internal/pace"
 )
 
 // Smaller pages would cost more in calls than they save in memory.
 const minPageSize = 512 << 10
+
+const roomPatience = 30 * time.Second
+
+var errNoRoom = errors.New("batches of other shards, not yet handled, fill the worker's ReadAhead")
 
 // A budget is the worker's memory for records. Readers are served in turn. A
 // page can turn out larger than its reservation; the others then wait longer.
@@ -37,12 +46,16 @@ func (b *budget) inUse() int64 {
 	return b.used
 }
 
-func (b *budget) acquire(ctx context.Context, bytes int64) error {
+func (b *budget) acquire(ctx context.Context, bytes int64, report func(error)) error {
 	w := &waiter{bytes, make(chan struct{})}
 	b.mu.Lock()
 	b.waiters = append(b.waiters, w)
 	b.serve()
 	b.mu.Unlock()
+	if pace.Until(ctx, w.granted, roomPatience) && !granted(w) {
+		report(errNoRoom)
+		defer report(nil)
+	}
 	select {
 	case <-w.granted:
 		return nil
@@ -57,6 +70,15 @@ func (b *budget) acquire(ctx context.Context, bytes int64) error {
 	}
 	b.serve()
 	return context.Cause(ctx)
+}
+
+func granted(w *waiter) bool {
+	select {
+	case <-w.granted:
+		return true
+	default:
+		return false
+	}
 }
 
 func (b *budget) add(bytes int64) {
@@ -78,6 +100,7 @@ func (b *budget) serve() {
 // A claim is one page's part of the budget. It implements [Room].
 type claim struct {
 	budget *budget
+	lease  *coordinator.Lease
 	bytes  int64
 }
 
@@ -93,7 +116,7 @@ func (c *claim) Reserve(ctx context.Context, bytes int64) error {
 	c.resize(0)
 	// A part of the budget is enough to go on with, or one slow shard would stop all others.
 	bytes = min(bytes, c.budget.limit/4)
-	err := c.budget.acquire(ctx, bytes)
+	err := c.budget.acquire(ctx, bytes, func(waiting error) { c.lease.Report("cannot read shard yet", waiting) })
 	if err == nil {
 		c.bytes = bytes
 	}

@@ -75,7 +75,7 @@ type Config struct {
 // shard with one batch at a time.
 //
 // Returning nil means that every record is done with. After an error or a panic
-// it is called again, after a delay, with the records that are not yet done with,
+// it is called again, after a delay, with the records that the checkpoint has not passed,
 // for as long as it takes. ctx ends if the shard is lost; a planned move waits
 // for the handler.
 type Handler func(ctx context.Context, batch Batch) error
@@ -85,8 +85,9 @@ type Handler func(ctx context.Context, batch Batch) error
 type ShardHandler interface {
 	// Handle is a [Handler].
 	Handle(ctx context.Context, batch Batch) error
-	// Close follows the last batch, and is the place to flush and acknowledge.
-	// If it fails for an ended shard it is called again.
+	// Close follows the last batch. With [Config.ManualAck], which any handler
+	// that buffers records needs, it is the place to flush and acknowledge. If it
+	// fails it is called again, for as long as the shard is held.
 	Close(ctx context.Context, reason Reason) error
 }
 

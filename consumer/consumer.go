@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/health"
+	"github.com/shardlease/shardlease/internal/guard"
 	"github.com/shardlease/shardlease/internal/startup"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
@@ -163,6 +164,11 @@ func (c *Consumer) dataLost(s *stream, shard string, cause error) {
 	c.cfg.Logger.Error("data lost", zap.String("stream", s.source.Name()), zap.String("shard", shard), zap.Error(cause))
 	c.cfg.Metrics.Add(metrics.DataLost, metrics.Labels{Group: c.cfg.Group}, 1)
 	if c.cfg.DataLost != nil {
-		c.cfg.DataLost(s.source.Name(), shard, cause)
+		if err := guard.Call(func() error {
+			c.cfg.DataLost(s.source.Name(), shard, cause)
+			return nil
+		}); err != nil {
+			c.cfg.Logger.Error("DataLost failed", zap.Error(err))
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/internal/guard"
 	"github.com/shardlease/shardlease/metrics"
 )
@@ -25,7 +26,7 @@ const (
 // handlePage reports whether the page was handled before the shard was asked for or lost.
 func (r *run) handlePage(page fetched) bool {
 	records := page.Records
-	r.shard.setLag(page.Lag, page.at)
+	r.shard.setLag(page.Lag, page.at.Add(page.Next))
 	if len(records) == 0 {
 		r.shard.idle(page.IdleUntil)
 		return true
@@ -42,7 +43,7 @@ func (r *run) handlePage(page fetched) bool {
 			}
 		}
 	}
-	r.shard.setLag(page.Lag, time.Now())
+	r.shard.setLag(page.Lag, time.Now().Add(page.Next))
 	bytes := payload(records)
 	r.lease.AddLoad(bytes)
 	r.cfg.Metrics.Add(metrics.RecordsHandled, r.labels, len(records))
@@ -52,14 +53,18 @@ func (r *run) handlePage(page fetched) bool {
 
 // deliver gives the handler those of the records that are not yet done with.
 func (r *run) deliver(records []Record, lag time.Duration) error {
-	if err := r.shard.settle(r.wanted); err != nil {
-		return err
+	if !r.retry("cannot settle a commit", 0, func() error { return r.shard.settle(r.wanted) }) {
+		return coordinator.ErrNotHeld
+	}
+	if r.failed {
+		r.shard.unheard.Store(false) // this batch leaves out whatever did commit
 	}
 	last := records[len(records)-1]
 	if remaining := r.shard.remaining(records); len(remaining) > 0 {
 		// A copy, so that a handler that filters in place and then fails loses nothing.
 		batch := Batch{Shard: r.shard, Records: slices.Clone(remaining), Lag: lag}
-		if err := r.call(func(ctx context.Context) error { return r.handler.Handle(ctx, batch) }); err != nil {
+		err := r.call(func(ctx context.Context) error { return r.handler.Handle(ctx, batch) })
+		if r.failed = err != nil; r.failed {
 			return err
 		}
 	}

@@ -316,3 +316,60 @@ func TestCounterStaysExactWhateverBecomesOfATransaction(t *testing.T) {
 		})
 	}
 }
+
+// inDoubt returns a batch of ten, of which five are committed without the handler knowing.
+func inDoubt(r *rig) (batch consumer.Batch, commit func(int) error) {
+	r.put(10, "x")
+	collect, got := batches()
+	r.start("a", manual, collect, func(cfg *consumer.Config) { cfg.HandoffTimeout = time.Second })
+	batch = <-got
+	ctx, cancel := context.WithCancel(r.Context())
+	err := batch.Shard.Commit(ctx, batch.Records[4], func(ctx context.Context, space refresher.Space, old, next refresher.Lease) error {
+		defer cancel()
+		return errors.Join(r.store.Swap(ctx, space, old, next), faulty.ErrInjected)
+	})
+	check.Is(r, err, faulty.ErrInjected)
+	return batch, func(n int) error { return batch.Shard.Commit(r.Context(), batch.Records[n-1], r.store.Swap) }
+}
+
+func TestCommitInDoubtIsNeverUndoneRepeatedOrAllowedToUndo(t *testing.T) {
+	withRig(t, []string{"x"}, func(r *rig) {
+		batch, commit := inDoubt(r)
+		check.OK(r, batch.Shard.Checkpoint(r.Context(), batch.Records[0]))
+		check.Equal(r, "checkpoint", r.stored("x").Checkpoint.Position, "5")
+		check.Is(r, commit(10), refresher.ErrInvalid, "had committed")
+		check.Is(r, commit(5), refresher.ErrInvalid, "reached it already")
+		check.OK(r, commit(10))
+	})
+	withRig(t, []string{"x"}, func(r *rig) {
+		batch, _ := inDoubt(r)
+		check.OK(r, batch.Shard.Ack(batch.Records[:7]...))
+		check.OK(r, batch.Shard.Prepare(r.Context(), batch.Records[9], nil))
+		check.Equal(r, "checkpoint and pending", r.stored("x").Checkpoint.Position+" "+r.stored("x").Pending.Position, "7 10")
+	})
+}
+
+func TestFailingShardsLeaveRoomForAHealthyOneOrAreNamedForIt(t *testing.T) {
+	for failing, starved := range map[int]bool{2: false, 12: true} {
+		var shards []string
+		for i := range failing {
+			shards = append(shards, fmt.Sprint(i))
+		}
+		withRig(t, append(shards, "good"), func(r *rig) {
+			w := r.start("a", func(cfg *consumer.Config) { cfg.ReadAhead = 4 << 20 }, handler(func(_ context.Context, batch consumer.Batch) error {
+				if batch.Shard.ID != "good" {
+					return errors.New("poison")
+				}
+				return nil
+			}))
+			for _, shard := range append(shards, "good") {
+				for range 3 {
+					r.source.Put(shard, "", make([]byte, 900<<10))
+				}
+				time.Sleep(time.Second)
+			}
+			time.Sleep(time.Minute)
+			check.Equal(r, "handled and named", []bool{len(r.positions("", "good")) == 3, w.reports("s/good cannot read shard yet")}, []bool{!starved, starved})
+		})
+	}
+}

@@ -3,7 +3,6 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -32,13 +31,15 @@ type run struct {
 	held, wanted context.Context
 	// accepted is the ordinal after the last batch for which the handler returned nil.
 	accepted uint64
+	failed   bool // the handler's latest call did
 }
 
 // A fetched page holds its part of the budget until it has been handled.
 type fetched struct {
 	Page
-	claim *claim
-	at    time.Time
+	claim   *claim
+	at      time.Time
+	handled chan struct{}
 }
 
 func (c *Consumer) runShard(ctx context.Context, lease *coordinator.Lease) error {
@@ -81,6 +82,7 @@ func (r *run) consume(pages <-chan fetched) error {
 	for page := range pages {
 		handled := r.handlePage(page)
 		page.claim.resize(0)
+		close(page.handled)
 		if !handled {
 			break
 		}
@@ -91,7 +93,11 @@ func (r *run) consume(pages <-chan fetched) error {
 	if r.lease.Err() != nil || r.held.Err() != nil {
 		return r.close(Lost)
 	}
-	r.lease.Report("cannot close shard", r.close(Asked))
+	// The handoff timeout bounds this.
+	backoff := pace.Backoff{Min: 200 * time.Millisecond, Max: 5 * time.Second}
+	for err := r.close(Asked); err != nil && backoff.Wait(r.held); err = r.close(Asked) {
+		r.lease.Report("cannot close shard", err)
+	}
 	r.awaitAcks()
 	return nil
 }
@@ -126,7 +132,7 @@ func (r *run) read(from refresher.Checkpoint, pages chan<- fetched) {
 	reader := r.source.NewReader(r.shard.ID, from)
 	defer reader.Close()
 	for ended := false; !ended; {
-		page := fetched{claim: &claim{budget: r.budget}}
+		page := fetched{claim: &claim{budget: r.budget, lease: r.lease}, handled: make(chan struct{})}
 		ok := r.retry("cannot read shard", 0, func() error {
 			err := guard.Call(func() (err error) {
 				page.Page, err = reader.Read(r.wanted, page.claim)
@@ -153,6 +159,13 @@ func (r *run) read(from refresher.Checkpoint, pages chan<- fetched) {
 			page.claim.resize(0)
 			return
 		}
+		// Reading ahead must not take the room that other shards need to read at all.
+		if r.budget.inUse() > r.budget.limit/2 {
+			select {
+			case <-page.handled:
+			case <-r.wanted.Done():
+			}
+		}
 	}
 }
 
@@ -165,7 +178,9 @@ func (r *run) retry(problem string, attempts int, step func() error) bool {
 		if err == nil || r.wanted.Err() == nil {
 			r.lease.Report(problem, err)
 		}
-		if err == nil || attempt == attempts {
+		if errors.Is(err, refresher.ErrThrottled) {
+			attempt-- // it says nothing about the records
+		} else if err == nil || attempt == attempts {
 			return err == nil
 		}
 		backoff.Wait(r.wanted)
@@ -175,60 +190,3 @@ func (r *run) retry(problem string, attempts int, step func() error) bool {
 
 // going reads the lease's clock, so that a process that was frozen starts nothing new.
 func (r *run) going() bool { return r.wanted.Err() == nil && r.lease.Err() == nil }
-
-// tend stores the position on schedule, even while the handler is blocked.
-func (r *run) tend(ctx context.Context, asked <-chan struct{}, stopReading func(), stored refresher.Checkpoint) {
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	ticker, busy, began := time.NewTicker(r.cfg.CheckpointEvery), make(chan struct{}, 1), time.Now()
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			stopReading()
-			return
-		case <-asked:
-			stopReading()
-			asked = nil
-			continue
-		case <-ticker.C:
-		}
-		r.checkAcks()
-		select {
-		case busy <- struct{}{}:
-			wg.Go(func() {
-				defer func() { <-busy }()
-				r.checkpoint(ctx, &stored, began)
-			})
-		default:
-		}
-	}
-}
-
-func (r *run) checkpoint(ctx context.Context, stored *refresher.Checkpoint, began time.Time) {
-	reached := r.lease.Progress().Checkpoint
-	known := stored.Known()
-	if known.IsZero() {
-		known = reached.IdleUntil.Add(-time.Since(began))
-	}
-	every := r.idleEvery()
-	if reached.Position == stored.Position && reached.SubSequence == stored.SubSequence &&
-		(every == 0 || reached.IdleUntil.IsZero() || reached.IdleUntil.Sub(known) < every) {
-		return
-	}
-	err := r.lease.Update(ctx, nil)
-	if err == nil {
-		*stored = reached
-	}
-	if ctx.Err() == nil && !errors.Is(err, coordinator.ErrNotHeld) {
-		r.lease.Report("cannot checkpoint", err)
-	}
-}
-
-func (r *run) checkAcks() {
-	var err error
-	if waited, waiting := r.shard.outstanding(^uint64(0)); waiting && r.cfg.ManualAck && waited > r.cfg.StallLimit {
-		err = fmt.Errorf("the record after %s has held the checkpoint back for %v", r.lease.Progress().Checkpoint.Position, waited.Round(time.Second))
-	}
-	r.lease.Report("record not acknowledged", err)
-}

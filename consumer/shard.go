@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardlease/shardlease/coordinator"
@@ -20,13 +21,14 @@ type Shard struct {
 
 	lease *coordinator.Lease
 	acked pace.Bell
+	// unheard is set while a commit has landed and the handler may think that it failed.
+	unheard atomic.Bool
 
 	mu        sync.Mutex
 	first     uint64 // the ordinal of the first record of this hold
 	delivered uint64 // and of the first not yet delivered
 	acks      acks
 	movedAt   time.Time // when the oldest outstanding record became that
-	doubted   *Record   // the end of a commit whose outcome is not known
 
 	// The lag of the latest page, and when it was read if the shard has waited since.
 	lag      time.Duration
@@ -88,48 +90,27 @@ func (s *Shard) Pending() *refresher.Pending { return s.lease.Progress().Pending
 func (s *Shard) Commit(ctx context.Context, record Record, tx refresher.Transaction) error {
 	err := s.lease.Commit(ctx, func(p *coordinator.Progress) error {
 		// This runs once an earlier commit has been settled.
-		if s.resolveDoubt(p.Checkpoint) {
+		if s.unheard.Swap(false) {
 			return fmt.Errorf("%w commit: the previous one, which returned an error, had committed", refresher.ErrInvalid)
 		}
-		if err := s.checkOutstanding(record); err != nil {
-			return err
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.doubted = &record
 		advance(p, record.checkpoint())
-		return nil
-	}, tx)
-	if !s.lease.InDoubt() {
-		s.resolveDoubt(s.lease.Progress().Checkpoint)
+		return s.checkOutstanding(record)
+	}, tx, func() {
+		s.unheard.Store(true)
+		_ = s.ackThrough(record) // fails only if the lease is gone
+	})
+	if err == nil {
+		s.unheard.Store(false)
 	}
 	return err
 }
 
-// resolveDoubt reports whether the latest commit is now seen to have landed.
-func (s *Shard) resolveDoubt(stored refresher.Checkpoint) (landed bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	record := s.doubted
-	if s.doubted = nil; record == nil || !stored.Equal(record.checkpoint()) {
-		return false
-	}
-	// Acknowledgements that came meanwhile may reach further. Staging fails only if the lease is gone.
-	if checkpoint, moved := s.acks.add(span{s.first, record.ordinal, stored}); moved {
-		_ = s.stage(checkpoint)
-	}
-	return true
-}
-
 // settle learns the outcome of a commit that was left in doubt.
 func (s *Shard) settle(ctx context.Context) error {
-	if s.lease.InDoubt() {
-		if err := s.lease.Update(ctx, nil); err != nil {
-			return err
-		}
+	if !s.lease.InDoubt() {
+		return nil
 	}
-	s.resolveDoubt(s.lease.Progress().Checkpoint)
-	return nil
+	return s.lease.Update(ctx, nil)
 }
 
 func (s *Shard) ackThrough(record Record) error {
@@ -167,8 +148,11 @@ func (s *Shard) stage(checkpoint refresher.Checkpoint) error {
 	return s.lease.Stage(func(p *coordinator.Progress) { advance(p, checkpoint) })
 }
 
-// advance compares positions as decimal numbers, which those of every source are.
+// advance never goes back. It compares positions as decimal numbers, which those of every source are.
 func advance(p *coordinator.Progress, to refresher.Checkpoint) {
+	if !p.Checkpoint.AtStart() && to.Compare(p.Checkpoint) < 0 {
+		return
+	}
 	p.Checkpoint = to
 	if pending := p.Pending; pending != nil && to.Compare(refresher.Checkpoint{Position: pending.Position, SubSequence: pending.SubSequence}) >= 0 {
 		p.Pending = nil

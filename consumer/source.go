@@ -64,6 +64,8 @@ type Page struct {
 	Records []Record
 	// Lag is how far the page is behind the shard's newest record.
 	Lag time.Duration
+	// Next is how long the reader means to wait before it reads again.
+	Next time.Duration
 	// IdleUntil, in an empty page, is a time before which no further record arrived.
 	IdleUntil time.Time
 	// Lost, unless nil, says that records before the page may have left the stream unread.

@@ -41,6 +41,7 @@ type stream struct {
 
 	state     sync.Mutex
 	retention time.Duration
+	now       time.Time // on the stream's clock, when it was last described
 	verified  time.Time
 	listed    []string // the shards at the last verification
 }
@@ -66,7 +67,7 @@ func (s *stream) describe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.id, s.retention, s.verified = described.ID, described.Retention, time.Now()
+	s.id, s.retention, s.now, s.verified = described.ID, described.Retention, described.Now, time.Now()
 	s.start, err = s.cfg.From.checkpoint(described)
 	return err
 }
@@ -108,7 +109,7 @@ func (s *stream) same(pinned, found string) error {
 	if pinned == found {
 		return nil
 	}
-	return fmt.Errorf("%w: %q is now %s, and the checkpoints of group %q are for %s; to start over on it, use a new group name",
+	return fmt.Errorf("%w: %q is now %s, and the checkpoints of group %q are for %s; to start over on it, use a new group name, or in the library a new alias for the stream",
 		ErrRecreated, s.source.Name(), found, s.cfg.Group, pinned)
 }
 
@@ -137,7 +138,7 @@ func (s *stream) verify(ctx context.Context, age time.Duration) error {
 	}
 	s.state.Lock()
 	defer s.state.Unlock()
-	s.retention = described.Retention
+	s.retention, s.now = described.Retention, described.Now
 	return nil
 }
 
@@ -163,11 +164,13 @@ func (s *stream) discover(ctx context.Context) ([]coordinator.Spec, error) {
 	}
 	s.state.Lock()
 	s.listed = ids
+	start := s.start
+	start.Created = s.now
 	s.state.Unlock()
 
 	specs := make([]coordinator.Spec, len(shards))
 	for i, shard := range shards {
-		specs[i] = coordinator.Spec{Key: s.prefix + shard.ID, Start: s.start}
+		specs[i] = coordinator.Spec{Key: s.prefix + shard.ID, Start: start}
 		for _, parent := range shard.Parents {
 			if _, listed := slices.BinarySearch(ids, parent); listed {
 				specs[i].Parents = append(specs[i].Parents, s.prefix+parent)
@@ -182,5 +185,6 @@ func (s *stream) discover(ctx context.Context) ([]coordinator.Spec, error) {
 func (s *stream) idleEvery() time.Duration {
 	s.state.Lock()
 	defer s.state.Unlock()
-	return s.retention / 4
+	// The retention may have been lowered since, though never below a day.
+	return min(s.retention/4, 6*time.Hour)
 }

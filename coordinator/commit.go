@@ -10,74 +10,86 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
+// A commit is a transaction whose outcome is not known yet.
+type commit struct {
+	writeID string
+	landed  func()
+	// staged are the changes made since it was prepared, to be made again on top of it.
+	staged []func(*Progress)
+}
+
 // Commit stores a change and the handler's own writes in one transaction, which
 // lands only while the lease is held. If change returns an error nothing is sent.
 //
 // nil means that it committed. After an error the lease is still held, unless
 // that is [ErrNotHeld], and the transaction has not committed and never will.
 // But if the lease or ctx ended before that could be established, it may have:
-// the progress shows which, after the next Update or to the next holder.
-func (l *Lease) Commit(ctx context.Context, change func(*Progress) error, tx refresher.Transaction) error {
+// the next Update or Commit finds out, or the next holder sees it. landed,
+// unless nil, is called once it is known to have, before anything else is stored.
+func (l *Lease) Commit(ctx context.Context, change func(*Progress) error, tx refresher.Transaction, landed func()) error {
 	end, err := l.beginUpdate(ctx)
 	if err != nil {
 		return err
 	}
 	defer end()
-	next := l.Progress()
-	if next.Fields == nil {
-		next.Fields = map[string]string{}
+	c := &commit{landed: landed}
+	next, err := l.doubt(c)
+	if err == nil {
+		err = change(&next)
 	}
-	if err := change(&next); err != nil {
+	if err != nil {
+		l.conclude(nil)
 		return err
 	}
-	if err := l.doubt(); err != nil {
-		return err
-	}
-	var writeID string
 	err = l.renewer.Commit(ctx, l.held, next, func(ctx context.Context, space refresher.Space, old, row refresher.Lease) error {
-		writeID = row.WriteID
+		c.writeID = row.WriteID
 		return tx(ctx, space, old, row)
 	})
-	l.transaction = writeID
 	if err == nil {
 		l.conclude(&next)
 		return nil
 	}
-	committed, unsettled := l.settle(ctx)
+	committed, unsettled := l.settle(ctx, c)
 	if committed {
 		return nil
 	}
 	return fmt.Errorf("committing lease %q: %w", l.Key(), errors.Join(err, unsettled))
 }
 
-// doubt keeps the staged progress from being stored until the transaction's
-// outcome is known: it would undo a checkpoint that had committed.
-func (l *Lease) doubt() error {
+// doubt returns the progress, and keeps it from being stored until the
+// transaction's outcome is known: it would undo a checkpoint that had committed.
+func (l *Lease) doubt(c *commit) (Progress, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.over {
-		return ErrNotHeld
+		return Progress{}, ErrNotHeld
 	}
-	l.inDoubt = true
-	return nil
+	l.commit = c
+	return editable(l.progress), nil
 }
 
 func (l *Lease) conclude(committed *Progress) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.inDoubt = false
-	if committed != nil {
-		l.progress = committed.Clone()
+	c := l.commit
+	if l.commit = nil; committed != nil {
+		l.progress = editable(*committed)
+		for _, change := range c.staged {
+			change(&l.progress)
+		}
+	}
+	l.mu.Unlock()
+	if committed != nil && c.landed != nil {
+		c.landed()
 	}
 }
 
 // settle overtakes the transaction with a plain write, or finds that it landed.
-func (l *Lease) settle(ctx context.Context) (committed bool, err error) {
+func (l *Lease) settle(ctx context.Context, c *commit) (committed bool, err error) {
 	const problem = "cannot tell whether a transaction committed"
 	backoff := pace.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for {
 		var stored *Progress
-		if stored, err = l.renewer.Settle(ctx, l.held, l.transaction); err == nil {
+		if stored, err = l.renewer.Settle(ctx, l.held, c.writeID); err == nil {
 			l.Report(problem, nil)
 			l.conclude(stored)
 			return stored != nil, nil
@@ -97,8 +109,8 @@ func (l *Lease) beginUpdate(ctx context.Context) (end func(), err error) {
 		return nil, context.Cause(ctx)
 	}
 	end = func() { <-l.updating }
-	if l.InDoubt() {
-		if _, err := l.settle(ctx); err != nil {
+	if c := l.unsettled(); c != nil {
+		if _, err := l.settle(ctx, c); err != nil {
 			end()
 			return nil, err
 		}
@@ -106,10 +118,12 @@ func (l *Lease) beginUpdate(ctx context.Context) (end func(), err error) {
 	return end, nil
 }
 
-// InDoubt reports whether a Commit is under way, or ended with its outcome
-// unknown. An Update settles it.
-func (l *Lease) InDoubt() bool {
+func (l *Lease) unsettled() *commit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.inDoubt
+	return l.commit
 }
+
+// InDoubt reports whether a Commit is under way, or ended with its outcome
+// unknown. An Update settles it.
+func (l *Lease) InDoubt() bool { return l.unsettled() != nil }

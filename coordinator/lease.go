@@ -18,20 +18,19 @@ type Lease struct {
 	renewer *renewer.Renewer
 	held    renewer.Tenure
 
-	load        loadMeter
-	asked       chan struct{}
-	listens     atomic.Bool   // the handler has called Asked
-	updating    chan struct{} // full during an Update, so that an older one cannot be written last
-	transaction string        // the latest one's write id; guarded by updating
-	yield       func(reason string)
-	released    chan struct{} // closed once the lease is released or lost
+	load     loadMeter
+	asked    chan struct{}
+	listens  atomic.Bool   // the handler has called Asked
+	updating chan struct{} // full during an Update, so that an older one cannot be written last
+	yield    func(reason string)
+	released chan struct{} // closed once the lease is released or lost
 
 	mu       sync.Mutex
 	progress Progress
 	reason   string // why it was asked for; "" until then
 	parting  refresher.Parting
 	over     bool
-	inDoubt  bool
+	commit   *commit
 
 	reporting sync.Mutex
 	problems  []string
@@ -84,7 +83,8 @@ func (l *Lease) Progress() Progress {
 }
 
 // Stage changes the progress in memory. It is stored by the next Update, or
-// when the lease is handed over. change must not call the Lease.
+// when the lease is handed over. change must not call the Lease. If a Commit
+// lands after it, it is called again on what that stored.
 //
 // Progress past the limits in package refresher is refused, and changes nothing.
 func (l *Lease) Stage(change func(*Progress)) error {
@@ -93,16 +93,24 @@ func (l *Lease) Stage(change func(*Progress)) error {
 	if l.over || l.Err() != nil {
 		return fmt.Errorf("updating lease %q: %w", l.Key(), ErrNotHeld)
 	}
-	next := l.progress.Clone()
-	if next.Fields == nil {
-		next.Fields = map[string]string{}
-	}
+	next := editable(l.progress)
 	change(&next)
 	if err := next.Check(); err != nil {
 		return fmt.Errorf("updating lease %q: %w", l.Key(), err)
 	}
 	l.progress = next.Clone()
+	if l.commit != nil {
+		l.commit.staged = append(l.commit.staged, change)
+	}
 	return nil
+}
+
+// editable returns a copy whose fields can be assigned to.
+func editable(p Progress) Progress {
+	if p = p.Clone(); p.Fields == nil {
+		p.Fields = map[string]string{}
+	}
+	return p
 }
 
 // Update stages a change, which may be nil, and stores the progress. It returns
@@ -136,7 +144,7 @@ func (l *Lease) close() (parting refresher.Parting, reason string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.over = true
-	if !l.inDoubt {
+	if l.commit == nil {
 		l.parting.Progress = new(l.progress.Clone())
 	}
 	return l.parting, l.reason

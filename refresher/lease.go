@@ -61,6 +61,8 @@ type Checkpoint struct {
 	Time time.Time
 	// IdleUntil, if known, is a time before which no record follows Position.
 	IdleUntil time.Time
+	// Created, beside a start position, is when the lease was made, if known.
+	Created time.Time
 }
 
 // Pending is the first phase of a two-phase checkpoint.
@@ -94,7 +96,8 @@ func (l Lease) SameVersion(other Lease) bool {
 
 // Equal reports whether two checkpoints are the same.
 func (c Checkpoint) Equal(other Checkpoint) bool {
-	return c.Position == other.Position && c.SubSequence == other.SubSequence && c.Time.Equal(other.Time) && c.IdleUntil.Equal(other.IdleUntil)
+	return c.Position == other.Position && c.SubSequence == other.SubSequence && c.Time.Equal(other.Time) && c.IdleUntil.Equal(other.IdleUntil) &&
+		c.Created.Equal(other.Created)
 }
 
 // AtStart reports whether the checkpoint says where to begin, and names no record.
@@ -105,12 +108,17 @@ func (c Checkpoint) Compare(other Checkpoint) int {
 	return cmp.Or(cmp.Compare(len(c.Position), len(other.Position)), cmp.Compare(c.Position, other.Position), cmp.Compare(c.SubSequence, other.SubSequence))
 }
 
-// Known returns the time up to which the shard is known to have been read, or zero.
+// Known returns the time from which unread records count as lost if they leave
+// the stream: how far the shard has been read, or when its lease was made.
 func (c Checkpoint) Known() time.Time {
-	if c.AtStart() || c.IdleUntil.After(c.Time) {
+	known := c.Time
+	if c.AtStart() {
+		known = c.Created
+	}
+	if c.IdleUntil.After(known) {
 		return c.IdleUntil
 	}
-	return c.Time
+	return known
 }
 
 // Clone returns a deep copy.

@@ -55,7 +55,7 @@ func (p Progress) Check() error {
 	if err := checkText("checkpoint position", p.Checkpoint.Position, MaxPosition); err != nil {
 		return err
 	}
-	for _, t := range []time.Time{p.Checkpoint.Time, p.Checkpoint.IdleUntil} {
+	for _, t := range []time.Time{p.Checkpoint.Time, p.Checkpoint.IdleUntil, p.Checkpoint.Created} {
 		if year := t.UTC().Year(); year < 0 || year > 9999 {
 			return fmt.Errorf("%w checkpoint time: the year is %d", ErrInvalid, year)
 		}

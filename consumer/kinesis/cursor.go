@@ -1,9 +1,11 @@
 package kinesis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -45,6 +47,16 @@ func (c *cursor) agedOut(t time.Time) bool {
 	return retention > 0 && !t.IsZero() && !now.IsZero() && now.Sub(t) > retention
 }
 
+// checkRetention keeps the retention current, above all before it is blamed for
+// a loss: raising it is what people do about a backlog.
+func (c *cursor) checkRetention(ctx context.Context) {
+	age := 10*time.Minute + rand.N(10*time.Minute)
+	if known := c.at.Known(); !c.atEdge && !known.IsZero() && c.agedOut(known.Add(-arrivalSlack)) {
+		age = time.Minute
+	}
+	c.source.refresh(ctx, age)
+}
+
 // start returns where to ask Kinesis to begin. That may be early, since page drops what was read.
 func (c *cursor) start() types.StartingPosition {
 	c.resumed = c.at
@@ -53,7 +65,7 @@ func (c *cursor) start() types.StartingPosition {
 	case c.agedOut(c.at.Known()):
 		// From a trimmed sequence number, replies can stay empty for a long time.
 		return types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}
-	case !idle.IsZero() && !c.at.Time.IsZero() && idle.Sub(c.at.Time) > longIdle:
+	case !idle.IsZero() && idle.Sub(cmp.Or(c.at.Time, c.at.Created)) > longIdle:
 		return types.StartingPosition{Type: types.ShardIteratorTypeAtTimestamp, Timestamp: aws.Time(idle.Add(-arrivalSlack))}
 	case c.at.Position == refresher.TrimHorizon:
 		return types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}
@@ -70,7 +82,7 @@ func (c *cursor) page(records []consumer.Record, lag time.Duration, asOf time.Ti
 	page := consumer.Page{Lag: lag}
 	// Kinesis skips what has been trimmed, and says nothing.
 	known := c.at.Known()
-	if !known.IsZero() && !c.agedOut(known.Add(-arrivalSlack)) {
+	if !known.IsZero() && !known.Equal(c.at.Created) && !c.agedOut(known.Add(-arrivalSlack)) {
 		c.atEdge = false
 	}
 	if c.agedOut(known) && !c.atEdge {

@@ -46,10 +46,12 @@ func (p *poller) Close() {}
 
 func (p *poller) Read(ctx context.Context, room consumer.Room) (consumer.Page, error) {
 	for pace.Sleep(ctx, time.Until(p.next)) {
+		p.checkRetention(ctx)
 		fresh := p.iterator == nil
 		page, err := p.poll(ctx, room)
 		if err == nil {
 			p.throttled = time.Time{}
+			page.Next = time.Until(p.next)
 			return page, nil
 		}
 		// Any other iterator is kept, because it may be far into an empty stretch.

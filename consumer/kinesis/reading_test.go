@@ -492,3 +492,74 @@ func TestSmallBudgetStillCatchesUpWithAFullShardOfAggregates(t *testing.T) {
 		check.Equal(r, "records", len(r.handled), 2*(seconds<<20/len(aggregate))*1000)
 	})
 }
+
+func TestLossBeforeTheFirstCheckpointIsReported(t *testing.T) {
+	for _, from := range []consumer.Start{{}, consumer.Latest()} {
+		polling(t, 1, func(r *rig) {
+			r.cfg.From = from
+			w := r.start()
+			time.Sleep(time.Minute)
+			w.crash()
+			r.put("0", 5)
+			time.Sleep(fakekinesis.Retention + 2*time.Hour)
+			r.start()
+			r.expect(time.Minute, nil)
+			check.Equal(r, "reports", strings.Count(r.lost(), "are gone"), 1)
+		})
+	}
+}
+
+func TestRaisingTheRetentionDuringABacklogRaisesNoAlarm(t *testing.T) {
+	polling(t, 2, func(r *rig) {
+		r.forDays()
+		r.cfg.StallLimit, r.cfg.ReadAhead = 3*fakekinesis.Retention, 1<<20
+		r.SetRetention(time.Hour)
+		resume := time.Now().Add(2 * time.Hour)
+		r.cfg.Handler = func(context.Context, consumer.Batch) error {
+			time.Sleep(time.Until(resume))
+			return nil
+		}
+		r.start()
+		r.start()
+		for range 4 {
+			time.Sleep(2 * time.Minute)
+			r.put("0", 1)
+			r.put("1", 1)
+		}
+		r.SetRetention(7 * fakekinesis.Retention)
+		time.Sleep(time.Until(resume) + 10*time.Minute)
+		check.Equal(r, "records and losses", fmt.Sprint(len(r.handled), r.lost()), "8")
+	})
+}
+
+func TestShardThatNeverHadARecordIsNotCrossedAgainOnAMove(t *testing.T) {
+	polling(t, 1, func(r *rig) {
+		r.forDays()
+		w := r.start()
+		time.Sleep(3 * time.Hour)
+		check.OK(r, w.stop())
+		r.put("0", 1)
+		r.start()
+		r.expect(2*time.Second, numbers(1, 1))
+	})
+}
+
+func TestWorkerWithManyShardsClosesConnectionsThatGoUnread(t *testing.T) {
+	fanningOut(t, 20, func(r *rig) {
+		var slow atomic.Bool
+		r.cfg.Handler = func(context.Context, consumer.Batch) error {
+			if slow.Swap(false) {
+				time.Sleep(2 * time.Minute)
+			}
+			return nil
+		}
+		r.start()
+		slow.Store(true)
+		for range 6 {
+			r.put("0", 1)
+			time.Sleep(10 * time.Second)
+		}
+		r.expect(2*time.Minute, numbers(1, 6))
+		check.Equal(r, "subscriptions", r.Calls("SubscribeToShard"), 21)
+	})
+}

@@ -56,6 +56,7 @@ type Source struct {
 	name, arn *string
 
 	summary     atomic.Pointer[types.StreamDescriptionSummary]
+	described   atomic.Pointer[time.Time]
 	clock       atomic.Pointer[clock]
 	recordSize  atomic.Pointer[recordSize] // the latest of any shard
 	consumerARN atomic.Pointer[string]
@@ -107,9 +108,19 @@ func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
 		return consumer.Stream{}, fmt.Errorf("stream %q: the reply to DescribeStreamSummary has no date or no summary", s.cfg.Stream)
 	}
 	s.summary.Store(out.StreamDescriptionSummary)
+	s.described.Store(new(time.Now()))
 	// A stream created again has the same ARN and shard ids; only this differs.
 	created := aws.ToTime(out.StreamDescriptionSummary.StreamCreationTimestamp)
 	return consumer.Stream{ID: created.UTC().Format(time.RFC3339Nano), Now: now, Retention: s.retention()}, nil
+}
+
+// refresh reads the retention again if that was last done longer ago than age.
+func (s *Source) refresh(ctx context.Context, age time.Duration) {
+	if last := s.described.Load(); last != nil && time.Since(*last) > age && s.described.CompareAndSwap(last, new(time.Now())) {
+		ctx, cancel := context.WithTimeout(ctx, seekTimeout)
+		defer cancel()
+		_, _ = s.Describe(ctx) // the old value stands
+	}
 }
 
 func (s *Source) retention() time.Duration {
@@ -157,7 +168,8 @@ func (s *Source) listShards(ctx context.Context) (shards []types.Shard, err erro
 
 // NewReader implements [consumer.Source].
 func (s *Source) NewReader(shard string, from refresher.Checkpoint) consumer.Reader {
-	c := cursor{source: s, shard: shard, at: from, resumed: from, atEdge: from.Known().IsZero()}
+	c := cursor{source: s, shard: shard, at: from, resumed: from}
+	c.atEdge = from.AtStart() && !c.agedOut(from.Known())
 	if s.cfg.FanOut != "" {
 		return &subscriber{cursor: c}
 	}

@@ -23,6 +23,8 @@ const (
 	resubscribeAfter = 5 * time.Second
 	// A connection buffers records outside the budget, so one that has waited this long for room is closed.
 	roomPatience = 5 * time.Second
+	// So is one that is left unread, if this much for every shard would not fit the budget.
+	connectionBuffer = 4 << 20
 )
 
 var errSilent = fmt.Errorf("the fan-out connection was silent for %v", silenceLimit)
@@ -33,6 +35,7 @@ type subscriber struct {
 	cursor
 	stream       *kinesis.SubscribeToShardEventStream
 	disconnect   context.CancelCauseFunc
+	unread       *time.Timer
 	continuation *string
 	heard        bool // the current subscription has sent an event
 	next         time.Time
@@ -40,6 +43,9 @@ type subscriber struct {
 }
 
 func (s *subscriber) Close() {
+	if s.unread != nil {
+		s.unread.Stop()
+	}
 	if s.stream != nil {
 		s.disconnect(nil)
 		_ = s.stream.Close() // its error is that of the stream, which has been dealt with
@@ -48,10 +54,23 @@ func (s *subscriber) Close() {
 }
 
 func (s *subscriber) Read(ctx context.Context, room consumer.Room) (consumer.Page, error) {
+	if s.unread != nil {
+		s.unread.Stop()
+	}
+	defer func() {
+		if s.stream != nil && room.PageSize() < connectionBuffer {
+			disconnect := s.disconnect
+			s.unread = time.AfterFunc(silenceLimit, func() { disconnect(nil) })
+		}
+	}()
 	for {
+		s.checkRetention(ctx)
 		event, err := s.receive(ctx, room)
 		if event != nil {
-			s.throttled = time.Time{}
+			// Two groups with one consumer take the shard from each other every few seconds.
+			if time.Since(s.next) > throttlePatience {
+				s.throttled = time.Time{}
+			}
 			return s.accept(ctx, event, room)
 		}
 		s.Close()

@@ -5,12 +5,10 @@ package fakekinesis
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -19,7 +17,7 @@ import (
 	"github.com/shardlease/shardlease/internal/testserver"
 )
 
-// The stream's name, ARN and retention.
+// The stream's name, ARN and first retention.
 const (
 	Name      = "s"
 	ARN       = "arn:aws:kinesis:us-east-1:123456789012:stream/s"
@@ -28,12 +26,13 @@ const (
 
 // A Stream is the service. Its clock is the test's.
 type Stream struct {
-	mu       sync.Mutex
-	created  time.Time
-	shards   []*shard
-	sequence int
-	calls    map[string]int
-	fault    Fault
+	mu        sync.Mutex
+	created   time.Time
+	retention time.Duration
+	shards    []*shard
+	sequence  int
+	calls     map[string]int
+	fault     Fault
 
 	consumerActive time.Time // zero until one is registered
 	registrations  int
@@ -77,7 +76,7 @@ type object = map[string]any // JSON
 
 // New returns a stream whose shards are "0", "1" and so on.
 func New(shards int) *Stream {
-	s := &Stream{calls: map[string]int{}}
+	s := &Stream{retention: Retention, calls: map[string]int{}}
 	s.Recreate(shards)
 	return s
 }
@@ -120,6 +119,13 @@ func (s *Stream) AddShard(id string, parents ...string) {
 	s.shards = append(s.shards, &shard{id: id, parents: parents, grown: make(chan struct{})})
 }
 
+// SetRetention changes how long records are kept.
+func (s *Stream) SetRetention(retention time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.retention = retention
+}
+
 // SetFault replaces the fault, or with nil removes it.
 func (s *Stream) SetFault(fault Fault) {
 	s.mu.Lock()
@@ -139,10 +145,12 @@ func (sh *shard) wake() {
 	sh.grown = make(chan struct{})
 }
 
-func (sh *shard) expired() bool { return !sh.closed.IsZero() && time.Since(sh.closed) > Retention }
+func (s *Stream) expired(sh *shard) bool {
+	return !sh.closed.IsZero() && time.Since(sh.closed) > s.retention
+}
 
 func (s *Stream) find(id string) *shard {
-	if i := slices.IndexFunc(s.shards, func(sh *shard) bool { return sh.id == id && !sh.expired() }); i >= 0 {
+	if i := slices.IndexFunc(s.shards, func(sh *shard) bool { return sh.id == id && !s.expired(sh) }); i >= 0 {
 		return s.shards[i]
 	}
 	return nil
@@ -203,7 +211,7 @@ func (s *Stream) serve(operation string, r Request) (reply object, code string) 
 	}
 	switch operation {
 	case "DescribeStreamSummary":
-		return object{"StreamDescriptionSummary": object{"StreamARN": ARN, "RetentionPeriodHours": 24, "StreamCreationTimestamp": s.created.Unix()}}, ""
+		return object{"StreamDescriptionSummary": object{"StreamARN": ARN, "RetentionPeriodHours": int(s.retention.Hours()), "StreamCreationTimestamp": s.created.Unix()}}, ""
 	case "ListShards":
 		return s.list(r)
 	case "GetShardIterator":
@@ -220,7 +228,7 @@ func (s *Stream) list(r Request) (object, string) {
 		return nil, "InvalidArgumentException"
 	}
 	first, _ := strconv.Atoi(r.NextToken)
-	listed := slices.DeleteFunc(slices.Clone(s.shards), (*shard).expired)[first:]
+	listed := slices.DeleteFunc(slices.Clone(s.shards), s.expired)[first:]
 	reply, size := object{}, 1000
 	if r.MaxResults > 0 {
 		size = r.MaxResults
@@ -241,93 +249,4 @@ func (s *Stream) list(r Request) (object, string) {
 	}
 	reply["Shards"] = shards
 	return reply, ""
-}
-
-// A place is the least sequence number still to be read, and how far in time the reader has come.
-type place struct {
-	sequence int
-	millis   int64
-}
-
-func iterator(shard string, at place) string {
-	return fmt.Sprint(shard, " ", at.sequence, at.millis, time.Now().Unix())
-}
-
-func (s *Stream) seek(id, kind, sequence string, seconds float64) (place, string) {
-	sh := s.find(id)
-	if sh == nil {
-		return place{}, "ResourceNotFoundException"
-	}
-	at := place{millis: s.created.UnixMilli()}
-	switch kind {
-	case "LATEST":
-		at = place{s.sequence + 1, time.Now().UnixMilli()}
-	case "AT_TIMESTAMP":
-		at = place{s.sequence + 1, int64(seconds * 1000)}
-		if i := slices.IndexFunc(sh.records, func(r record) bool { return r.arrived.UnixMilli() >= at.millis }); i >= 0 {
-			at.sequence = sh.records[i].sequence
-		}
-	case "AT_SEQUENCE_NUMBER":
-		at.sequence, _ = strconv.Atoi(sequence)
-		i := slices.IndexFunc(sh.records, func(r record) bool { return r.sequence == at.sequence })
-		if i >= 0 {
-			at.millis = sh.records[i].arrived.UnixMilli()
-		} else if at.millis = time.Now().UnixMilli(); at.sequence%10 == 0 { // others are continuations
-			return place{}, "InvalidArgumentException"
-		}
-	}
-	return at, ""
-}
-
-func (s *Stream) get(r Request) (object, string) {
-	var id string
-	var at place
-	var issued int64
-	if _, err := fmt.Fscan(strings.NewReader(r.ShardIterator), &id, &at.sequence, &at.millis, &issued); err != nil {
-		return nil, "InvalidArgumentException"
-	}
-	sh := s.find(id)
-	if sh == nil {
-		return nil, "ResourceNotFoundException"
-	}
-	sh.reads = slices.DeleteFunc(sh.reads, func(t time.Time) bool { return time.Since(t) >= time.Second })
-	switch {
-	case time.Since(time.Unix(issued, 0)) > 5*time.Minute:
-		return nil, "ExpiredIteratorException"
-	case len(sh.reads) >= 5:
-		return nil, "ProvisionedThroughputExceededException"
-	}
-	sh.reads = append(sh.reads, time.Now())
-	reply, ended := sh.read(&at, r.Limit)
-	if !ended {
-		reply["NextShardIterator"] = iterator(id, at)
-	}
-	return reply, ""
-}
-
-// read skips trimmed records in silence, and crosses at most ten empty minutes at a time.
-func (sh *shard) read(at *place, limit int) (reply object, ended bool) {
-	now := time.Now().UnixMilli()
-	horizon := now - Retention.Milliseconds()
-	at.millis = min(max(at.millis, horizon)+10*time.Minute.Milliseconds(), now)
-	records, size, more := []object{}, 0, false
-	for _, r := range sh.records {
-		if r.sequence < at.sequence || r.arrived.UnixMilli() < horizon {
-			continue
-		}
-		if more = r.arrived.UnixMilli() > at.millis || limit > 0 && len(records) == limit || size+len(r.data) > 10<<20; more {
-			at.millis = min(at.millis, r.arrived.UnixMilli())
-			break
-		}
-		records = append(records, object{
-			"SequenceNumber": strconv.Itoa(r.sequence), "PartitionKey": r.key, "Data": r.data,
-			"ApproximateArrivalTimestamp": float64(r.arrived.UnixMilli()) / 1000,
-		})
-		at.sequence, size = r.sequence+1, size+len(r.data)
-	}
-	reply = object{"Records": records, "MillisBehindLatest": now - at.millis}
-	if ended = !more && !sh.closed.IsZero(); ended {
-		reply["ChildShards"] = []object{{"ShardId": "child"}}
-	}
-	return reply, ended
 }

@@ -81,7 +81,7 @@ func (s *Stream) push(ctx context.Context, w *io.PipeWriter, sh *shard, at place
 		if s.fault != nil {
 			code = s.fault("SubscribeToShardEvent", Request{ShardID: sh.id})
 		}
-		event, ended := sh.read(&at, 1000)
+		event, ended := sh.read(&at, 1000, s.retention)
 		s.mu.Unlock()
 		if silent {
 			return

@@ -37,6 +37,7 @@ type row struct {
 	Prefix  int               `dynamodbav:"prefixLen,omitempty"`
 	For     string            `dynamodbav:"releasedFor,omitempty"`
 	Idle    *time.Time        `dynamodbav:"idleUntil,omitempty"`
+	Created *time.Time        `dynamodbav:"created,omitempty"`
 	Retired bool              `dynamodbav:"retired,omitempty"`
 	Load    int64             `dynamodbav:"load,omitempty"`
 	Fields  map[string]string `dynamodbav:"appFields,omitempty"`
@@ -62,12 +63,7 @@ func (at Location) Encode(l refresher.Lease) (Item, error) {
 	if at.IsKCL() || l.Checkpoint.SubSequence != 0 {
 		r.SubSequence = &l.Checkpoint.SubSequence
 	}
-	if !l.Checkpoint.Time.IsZero() {
-		r.Time = aws.Time(l.Checkpoint.Time.UTC())
-	}
-	if !l.Checkpoint.IdleUntil.IsZero() {
-		r.Idle = aws.Time(l.Checkpoint.IdleUntil.UTC())
-	}
+	r.Time, r.Idle, r.Created = instant(l.Checkpoint.Time), instant(l.Checkpoint.IdleUntil), instant(l.Checkpoint.Created)
 	if p := l.Pending; p != nil {
 		r.Pending, r.PendingSub, r.PendingState = p.Position, &p.SubSequence, append([]byte(nil), p.State...)
 	}
@@ -115,9 +111,12 @@ func Decode(it Item) (refresher.Lease, error) {
 		Key: r.Key, PrefixLen: r.Prefix, Owner: r.Owner, ReleasedFor: r.For, Counter: *r.Counter, WriteID: r.WriteID,
 		OwnerSwitches: aws.ToInt64(r.Switches), Parents: r.Parents, Retired: r.Retired, Load: r.Load,
 		Progress: refresher.Progress{
-			Checkpoint: refresher.Checkpoint{Position: r.Position, SubSequence: aws.ToInt64(r.SubSequence), Time: aws.ToTime(r.Time), IdleUntil: aws.ToTime(r.Idle)},
-			Pending:    pending,
-			Fields:     r.Fields,
+			Checkpoint: refresher.Checkpoint{
+				Position: r.Position, SubSequence: aws.ToInt64(r.SubSequence),
+				Time: aws.ToTime(r.Time), IdleUntil: aws.ToTime(r.Idle), Created: aws.ToTime(r.Created),
+			},
+			Pending: pending,
+			Fields:  r.Fields,
 		},
 		Worker: r.Worker.decode(),
 		Order:  order,
@@ -139,6 +138,13 @@ func (r row) check(it Item) error {
 		return errors.New("load is negative")
 	}
 	return r.Worker.check()
+}
+
+func instant(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return new(t.UTC())
 }
 
 func convert[From, To any](list []From, one func(From) To) (converted []To) {

@@ -77,7 +77,7 @@ func (r *workerRow) check() error {
 			return errors.New("worker has a count out of range")
 		}
 	}
-	return r.decode().Capacity.Check()
+	return r.decode().Check()
 }
 
 func (r *workerRow) decode() *refresher.Worker {

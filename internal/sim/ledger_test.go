@@ -98,6 +98,9 @@ func (l *ledger) leaseWrite(by *fleet.Worker, old, next refresher.Lease) {
 	if next.Owner == "" {
 		l.releases.Add(1)
 	}
+	if mine && next.Owner == "" && !next.Finished() {
+		l.checkHandoff(holder, old, next)
+	}
 	moved := !next.Checkpoint.Equal(old.Checkpoint)
 	switch {
 	case moved && !mine:
@@ -110,11 +113,16 @@ func (l *ledger) leaseWrite(by *fleet.Worker, old, next refresher.Lease) {
 		reached.mark("a lease was retired")
 	case old.Retired && !next.Retired:
 		reached.mark("a retired lease returned")
-	case mine && next.Owner == "" && !next.Finished() && holder.ctx != nil && errors.Is(context.Cause(holder.ctx), coordinator.ErrHandedOver):
-		reached.mark("a handoff stored its checkpoint")
-		if position(next.Checkpoint) != holder.staged && l.released(old) {
-			l.T.Errorf("planned moves: %s hands %s over at %s, having reached %d", by.Name, old.Key, next.Checkpoint.Position, holder.staged)
-		}
+	}
+}
+
+func (l *ledger) checkHandoff(holder *take, old, next refresher.Lease) {
+	if holder.ctx == nil || !errors.Is(context.Cause(holder.ctx), coordinator.ErrHandedOver) {
+		return
+	}
+	reached.mark("a handoff stored its checkpoint")
+	if position(next.Checkpoint) != holder.staged && l.released(old) {
+		l.T.Errorf("planned moves: %s hands %s over at %s, having reached %d", holder.by.Name, old.Key, next.Checkpoint.Position, holder.staged)
 	}
 }
 

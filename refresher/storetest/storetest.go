@@ -87,7 +87,7 @@ func full() refresher.Lease {
 		Key: "k", PrefixLen: 1, ReleasedFor: "r", Owner: "o", Counter: 1<<62 + 1, WriteID: "w", OwnerSwitches: 3, Parents: []string{"p1", "p2"}, Retired: true, Load: 1 << 40,
 		Progress: refresher.Progress{
 			Checkpoint: refresher.Checkpoint{Position: strings.Repeat("9", 129), SubSequence: 4, Time: time.Unix(1_800_000_000, 123_456_789).UTC(),
-				IdleUntil: time.Unix(1_900_000_000, 0).UTC()},
+				IdleUntil: time.Unix(1_900_000_000, 0).UTC(), Created: time.Unix(1, 0).UTC()},
 			Pending: &refresher.Pending{Position: "7", SubSequence: 2, State: []byte{0, 255}},
 			Fields:  map[string]string{"a": "1", "empty": ""},
 		},
