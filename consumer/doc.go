@@ -1,10 +1,10 @@
-// Package consumer reads a sharded stream with a fleet of workers, and calls a
+// Package consumer reads sharded streams with a fleet of workers, and calls a
 // handler with each batch of records.
 //
 // Every record is handled at least once, in order within its shard, and a
 // shard's parents are read to their end first. When a shard moves in a join, a
 // drain or a deploy, no record is repeated. After a crash the records since the
-// last checkpoint are.
+// last checkpoint are, unless the handler commits its writes with [Shard.Commit].
 //
 // Package consumer/kinesis is the source for Kinesis, and consumer/memory is one
 // for testing handlers.

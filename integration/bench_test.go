@@ -3,12 +3,12 @@
 package integration
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -36,7 +36,10 @@ type timed struct {
 
 	releasing sync.Mutex
 	releases  []release
+	resumes   []release // the first answered read of each new holder
 }
+
+var releasing = regexp.MustCompile(`REMOVE [^"]*#leaseOwner`)
 
 type release struct {
 	shard string
@@ -45,11 +48,24 @@ type release struct {
 
 func newTimed(t *testing.T, flags ...string) *timed {
 	c := &timed{cluster: newCluster(t, 64), flags: flags}
+	var iterators sync.Map
+	c.kinesisURL = testserver.Proxy(t, c.kinesisURL, func(r testserver.Request) {
+		var call struct{ ShardID, ShardIterator string }
+		_ = json.Unmarshal(r.Body, &call) // the server judges it
+		reply := r.Exchange()
+		if r.Operation == "GetShardIterator" && json.Unmarshal(reply, &call) == nil && !strings.Contains(string(r.Body), "LATEST") {
+			iterators.Store(call.ShardIterator, call.ShardID)
+		} else if shard, first := iterators.LoadAndDelete(call.ShardIterator); first {
+			c.releasing.Lock()
+			defer c.releasing.Unlock()
+			c.resumes = append(c.resumes, release{shard.(string), time.Now()})
+		}
+	})
 	c.intercept(func(r testserver.Request) {
 		var update struct {
 			Key struct{ LeaseKey struct{ S string } }
 		}
-		if r.Operation == "UpdateItem" && bytes.Contains(r.Body, []byte("REMOVE #leaseOwner")) && json.Unmarshal(r.Body, &update) == nil {
+		if r.Operation == "UpdateItem" && releasing.Match(r.Body) && json.Unmarshal(r.Body, &update) == nil {
 			if shard, isShard := strings.CutPrefix(update.Key.LeaseKey.S, c.stream+"/"); isShard {
 				c.releasing.Lock()
 				c.releases = append(c.releases, release{shard, time.Now()})
@@ -130,10 +146,11 @@ func (c *timed) replace() time.Duration {
 	return took
 }
 
-// A pause runs from the holder's release reaching the table to the next holder's first line.
+// A pause runs from the holder's release reaching the table to the answer to the
+// next holder's first read. Its first line comes later if no record was waiting.
 func TestBenchDeploy(t *testing.T) {
 	c := newTimed(t)
-	var joins, pauses []time.Duration
+	var joins, pauses, gaps []time.Duration
 	for range 12 {
 		joins = append(joins, c.replace())
 	}
@@ -142,17 +159,21 @@ func TestBenchDeploy(t *testing.T) {
 	defer c.releasing.Unlock()
 	lines := c.printed()
 	for _, r := range c.releases {
+		if i := slices.IndexFunc(c.resumes, func(next release) bool { return next.shard == r.shard && next.at.After(r.at) }); i >= 0 {
+			pauses = append(pauses, c.resumes[i].at.Sub(r.at))
+		}
 		var holder *process
 		for _, d := range lines {
 			if d.Shard == r.shard && (d.at.Before(r.at) || holder == nil) {
 				holder = d.by
 			} else if d.Shard == r.shard && d.by != holder {
-				pauses = append(pauses, d.at.Sub(r.at))
+				gaps = append(gaps, d.at.Sub(r.at))
 				break
 			}
 		}
 	}
 	bench.Row("Pause of a shard in a planned move", measured, "p99 250 ms", bench.P99(pauses))
+	bench.Row("  until the next holder's first line", measured, "", bench.P99(gaps))
 	bench.Row("Records repeated by planned moves", measured, "0", fmt.Sprintf("%d of %d", repeats, len(lines)))
 	bench.Row("Balanced after one joins, 64 shards, mean / worst", measured, "2 s", bench.MeanWorst(joins))
 }

@@ -36,7 +36,7 @@ type poller struct {
 	cursor
 	iterator       *string
 	lastCall, next time.Time
-	empties        int
+	polls, empties int
 	caughtUp       bool
 	lastSize       int64
 	recordSize     *recordSize
@@ -140,6 +140,7 @@ type recordSize struct{ inStream, inMemory int64 }
 
 // schedule is quick when behind, and frugal when idle.
 func (p *poller) schedule(page consumer.Page, read, bytes int, full bool) {
+	p.polls++
 	if p.empties++; read > 0 {
 		p.empties = 0
 	}
@@ -150,7 +151,7 @@ func (p *poller) schedule(page consumer.Page, read, bytes int, full bool) {
 	every := p.source.cfg.PollEvery
 	p.caughtUp = !full && page.Lag <= every+time.Second
 	switch {
-	case !p.caughtUp:
+	case !p.caughtUp, p.lastSize == 0 && p.polls == 1: // a shard that has just moved is probably busy
 		every = MinPollEvery
 	case p.empties >= idleAfter:
 		every = max(every, pollIdle)

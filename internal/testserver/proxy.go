@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -29,6 +30,16 @@ type Request struct {
 
 // Forward passes the request on and returns the reply.
 func (r Request) Forward() { r.send(r.w) }
+
+// Exchange is Forward, and also returns the reply's body.
+func (r Request) Exchange() []byte {
+	reply := httptest.NewRecorder()
+	r.send(reply)
+	maps.Copy(r.w.Header(), reply.Header())
+	r.w.WriteHeader(reply.Code)
+	_, _ = r.w.Write(reply.Body.Bytes()) // the client may have gone
+	return reply.Body.Bytes()
+}
 
 // LoseReply passes the request on, even if the client has gone, and cuts the connection.
 func (r Request) LoseReply() {
