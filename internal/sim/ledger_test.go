@@ -109,10 +109,8 @@ func (l *ledger) leaseWrite(by *fleet.Worker, old, next refresher.Lease) {
 		l.T.Errorf("fenced writes: %s sets %s back from %s to %s", by.Name, old.Key, old.Checkpoint.Position, next.Checkpoint.Position)
 	case moved && next.Finished():
 		reached.mark("a lease finished")
-	case next.Retired && !old.Retired:
-		reached.mark("a lease was retired")
-	case old.Retired && !next.Retired:
-		reached.mark("a retired lease returned")
+	case next.Retired != old.Retired:
+		reached.mark(map[bool]string{true: "a lease was retired", false: "a retired lease returned"}[next.Retired])
 	}
 }
 
