@@ -33,6 +33,7 @@ func (w *worker) reports(words string) bool { return strings.Contains(fmt.Sprint
 func batches() (func(*consumer.Config), <-chan consumer.Batch) {
 	got := make(chan consumer.Batch, 100)
 	return handler(func(_ context.Context, batch consumer.Batch) error {
+		batch.Records = slices.Clone(batch.Records) // the rig has yet to read them
 		got <- batch
 		return nil
 	}), got
