@@ -110,6 +110,12 @@ func (r *rig) put(n int, shards ...string) {
 	time.Sleep(time.Millisecond)
 }
 
+func (r *rig) deliveries() []delivery {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.handled)
+}
+
 // positions returns what was handled of a shard, by one worker or with "" by all.
 func (r *rig) positions(worker, shard string) (positions []int) {
 	r.mu.Lock()
@@ -321,7 +327,7 @@ func TestL22GroupsAndStreamsShareAStore(t *testing.T) {
 		for _, w := range workers {
 			check.Equal(r, "problems", w.Health(), nil)
 		}
-		check.Equal(r, "deliveries", r.handled, []delivery{
+		check.Equal(r, "deliveries", r.deliveries(), []delivery{
 			{"one s", "t/x", 1}, {"one s", "t/x", 2}, {"one s/t", "x", 1}, {"two s", "t/x", 1}, {"two s", "t/x", 2}, {"two s/t", "x", 1},
 		})
 	})

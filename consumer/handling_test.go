@@ -237,7 +237,7 @@ func TestStalledHandlerIsCancelledAndIfDeafLosesItsShard(t *testing.T) {
 			time.Sleep(5 * time.Second)
 			check.Equal(r, "named", a.reports("stalled"), deaf)
 			time.Sleep(time.Minute)
-			check.Equal(r, "handled by", r.handled, []delivery{{map[bool]string{false: "a", true: "b"}[deaf], "x", 1}})
+			check.Equal(r, "handled by", r.deliveries(), []delivery{{map[bool]string{false: "a", true: "b"}[deaf], "x", 1}})
 		})
 	}
 }

@@ -69,7 +69,7 @@ func TestS7FinishedParentNeverRunsAgain(t *testing.T) {
 			time.Sleep(8 * d)
 			check.Equal(r, "leases", r.states(), step.want)
 		}
-		check.Equal(r, "deliveries", len(r.handled), 4)
+		check.Equal(r, "deliveries", len(r.deliveries()), 4)
 	})
 }
 
@@ -84,7 +84,7 @@ func TestS8CrashJustAfterFinishingAShard(t *testing.T) {
 		r.source.AddShard("c", "p")
 		r.put(1, "c")
 		time.Sleep(d + 2*time.Second)
-		check.Equal(r, "deliveries", r.handled, []delivery{{"b", "c", 1}})
+		check.Equal(r, "deliveries", r.deliveries(), []delivery{{"b", "c", 1}})
 	})
 }
 

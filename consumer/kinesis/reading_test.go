@@ -141,6 +141,12 @@ func (r *rig) expect(wait time.Duration, want []string) {
 	r.handled = nil
 }
 
+func (r *rig) count() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.handled)
+}
+
 func (r *rig) lost() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -186,8 +192,9 @@ func TestHandoffsAndReshardsRepeatNothing(t *testing.T) {
 
 func TestPollingIsQuickWhenBehindFrugalWhenIdleAndWithinTheLimit(t *testing.T) {
 	polling(t, 1, func(r *rig) {
-		r.put("0", 40_000)
 		r.start()
+		time.Sleep(2100 * time.Millisecond)
+		r.put("0", 40_000)
 		r.expect(1500*time.Millisecond, numbers(1, 40_000))
 		calls := func(during func()) int {
 			before := r.Calls("GetRecords")
@@ -203,8 +210,7 @@ func TestPollingIsQuickWhenBehindFrugalWhenIdleAndWithinTheLimit(t *testing.T) {
 		}), 20)
 		time.Sleep(time.Minute)
 		check.Equal(r, "calls in an idle minute", calls(func() { time.Sleep(time.Minute) }), 60)
-		// The probe at start-up can be a sixth call in the first second.
-		check.Equal(r, "throttled more than once", r.Calls("ProvisionedThroughputExceededException") > 1, false)
+		check.Equal(r, "throttled calls", r.Calls("ProvisionedThroughputExceededException"), 0)
 	})
 }
 
@@ -489,7 +495,7 @@ func TestSmallBudgetStillCatchesUpWithAFullShardOfAggregates(t *testing.T) {
 		}
 		time.Sleep((seconds - 1) * time.Second)
 		check.OK(r, w.stop())
-		check.Equal(r, "records", len(r.handled), 2*(seconds<<20/len(aggregate))*1000)
+		check.Equal(r, "records", r.count(), 2*(seconds<<20/len(aggregate))*1000)
 	})
 }
 
@@ -528,7 +534,7 @@ func TestRaisingTheRetentionDuringABacklogRaisesNoAlarm(t *testing.T) {
 		}
 		r.SetRetention(7 * fakekinesis.Retention)
 		time.Sleep(time.Until(resume) + 10*time.Minute)
-		check.Equal(r, "records and losses", fmt.Sprint(len(r.handled), r.lost()), "8")
+		check.Equal(r, "records and losses", fmt.Sprint(r.count(), r.lost()), "8")
 	})
 }
 

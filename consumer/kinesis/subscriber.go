@@ -8,7 +8,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/schemas"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+	"github.com/aws/smithy-go/transport/http/protocol/awsjson"
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/internal/pace"
@@ -145,7 +147,7 @@ func (s *subscriber) subscribe(ctx context.Context, room consumer.Room) error {
 	defer timeout.Stop()
 	out, err := s.source.client.SubscribeToShard(connection, &kinesis.SubscribeToShardInput{
 		ConsumerARN: s.source.consumerARN.Load(), ShardId: &s.shard, StartingPosition: &start,
-	}, once)
+	}, once, ownCodec)
 	if err != nil {
 		disconnect(nil)
 		return s.source.explain(err)
@@ -154,6 +156,10 @@ func (s *subscriber) subscribe(ctx context.Context, room consumer.Room) error {
 	s.stream, s.disconnect, s.next = out.GetStream(), disconnect, time.Now().Add(resubscribeAfter)
 	return nil
 }
+
+// ownCodec keeps a subscription from sharing its client's event decoder and
+// buffer, which the SDK does not guard: two shards would read each other's bytes.
+func ownCodec(o *kinesis.Options) { o.Protocol = awsjson.New11(schemas.Kinesis_20131202) }
 
 func (s *subscriber) accept(ctx context.Context, event *types.SubscribeToShardEvent, room consumer.Room) (consumer.Page, error) {
 	records := make([]consumer.Record, len(event.Records))
