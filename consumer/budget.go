@@ -52,7 +52,7 @@ func (b *budget) acquire(ctx context.Context, bytes int64, report func(error)) e
 	b.waiters = append(b.waiters, w)
 	b.serve()
 	b.mu.Unlock()
-	if pace.Until(ctx, w.granted, roomPatience) && !granted(w) {
+	if pace.Until(ctx, w.granted, roomPatience) && !pace.Closed(w.granted) {
 		report(errNoRoom)
 		defer report(nil)
 	}
@@ -70,15 +70,6 @@ func (b *budget) acquire(ctx context.Context, bytes int64, report func(error)) e
 	}
 	b.serve()
 	return context.Cause(ctx)
-}
-
-func granted(w *waiter) bool {
-	select {
-	case <-w.granted:
-		return true
-	default:
-		return false
-	}
 }
 
 func (b *budget) add(bytes int64) {

@@ -20,7 +20,6 @@ func (r *run) tend(ctx context.Context, asked <-chan struct{}, stopReading func(
 	for {
 		select {
 		case <-ctx.Done():
-			stopReading()
 			return
 		case <-asked:
 			stopReading()

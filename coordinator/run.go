@@ -91,7 +91,7 @@ func (r *run) handOver() {
 // follow waits until the key's previous handler has returned.
 func (r *run) follow(previous *run) {
 	const problem = "cannot start the handler"
-	if pace.Until(context.Background(), previous.returned, time.Second); !closed(previous.returned) {
+	if pace.Until(context.Background(), previous.returned, time.Second); !pace.Closed(previous.returned) {
 		r.lease.Report(problem, errors.New(reasonStuck))
 		<-previous.returned
 		r.lease.Report(problem, nil)
@@ -121,7 +121,7 @@ func (r *run) release(told time.Time) {
 		reason = "its handler exited"
 	}
 	// The renewer repeats a release that fails, and reports it.
-	if renewer.Release(renewer.Context(), l.held, parting, reason) == nil && closed(l.asked) {
+	if renewer.Release(renewer.Context(), l.held, parting, reason) == nil && pace.Closed(l.asked) {
 		cfg := renewer.Config()
 		cfg.Metrics.Observe(metrics.HandoffTime, metrics.Labels{Group: cfg.Group}, time.Since(told))
 	}
@@ -131,7 +131,7 @@ func (r *run) release(told time.Time) {
 func (r *run) work(ctx context.Context) {
 	l := r.lease
 	backoff := pace.Backoff{Min: 100 * time.Millisecond, Max: maxRestartDelay}
-	for ctx.Err() == nil && l.Err() == nil && !closed(l.asked) {
+	for ctx.Err() == nil && l.Err() == nil && !pace.Closed(l.asked) {
 		// A handler that is restarted counts as well again once it has lasted a while.
 		began := time.Now()
 		recovered := time.AfterFunc(maxRestartDelay, func() { l.Report(problemHandler, nil) })
@@ -143,7 +143,7 @@ func (r *run) work(ctx context.Context) {
 		if l.Progress().Finished() || ctx.Err() != nil || l.Err() != nil {
 			return
 		}
-		if closed(l.asked) {
+		if pace.Closed(l.asked) {
 			l.Report("handler failed while handing over", err)
 			return
 		}
@@ -155,14 +155,5 @@ func (r *run) work(ctx context.Context) {
 			backoff.Reset()
 		}
 		pace.Until(ctx, l.asked, backoff.Next())
-	}
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }

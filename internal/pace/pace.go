@@ -41,6 +41,16 @@ func Until(ctx context.Context, signal <-chan struct{}, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// Closed reports, without waiting, whether a channel that is only ever closed has been.
+func Closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 // Backoff yields jittered delays that double from Min to Max.
 type Backoff struct {
 	Min, Max time.Duration
