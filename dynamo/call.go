@@ -8,6 +8,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/smithy-go"
 
 	"github.com/shardlease/shardlease/metrics"
@@ -39,13 +40,20 @@ func call[In, Out any](
 	s.cfg.Metrics.Add(metrics.DynamoDBCalls, metrics.Labels{Operation: operation}, 1)
 	out, err := api(ctx, in, append(options, briskly, s.noteDate)...)
 	if err != nil {
-		return nil, fmt.Errorf("%w: dynamodb:%s on table %q: %w", classify(err), operation, table, err)
+		return nil, fmt.Errorf("%w: dynamodb:%s on table %q: %w", classify(operation, err), operation, table, err)
 	}
 	return out, nil
 }
 
-func classify(err error) error {
+func classify(operation string, err error) error {
+	if cancelled, ok := errors.AsType[*types.TransactionCanceledException](err); ok {
+		return classifyCancellation(cancelled.CancellationReasons)
+	}
 	switch code(err) {
+	case "ValidationException":
+		if operation == transact {
+			return refresher.ErrRejected
+		}
 	case "ConditionalCheckFailedException":
 		return refresher.ErrConflict
 	case "ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded", "LimitExceededException":

@@ -17,6 +17,10 @@ var (
 	ErrNewerFormat = fmt.Errorf("%w in a newer format", ErrUnreadable)
 )
 
+// ErrRejected means that a [Transaction] was refused because of the caller's own
+// writes, as when a condition of theirs failed.
+var ErrRejected = errors.New("transaction rejected")
+
 // Failures of a store. Every failed call is exactly one of these.
 var (
 	// ErrThrottled means that the table or the account is out of capacity.

@@ -61,21 +61,39 @@ func (s *Store) Create(ctx context.Context, space refresher.Space, lease refresh
 
 // Swap implements [refresher.Store].
 func (s *Store) Swap(ctx context.Context, space refresher.Space, old, next refresher.Lease) error {
-	return s.ifUnchanged(ctx, space, old, func(rows rows) { rows[old.Key] = next.Clone() })
+	return s.Transaction(func() error { return nil })(ctx, space, old, next)
+}
+
+// Transaction returns a transaction for a handler to commit together with its
+// checkpoint. apply is called only if the write to the lease will succeed, and
+// must not use the Store. If it returns an error the lease is not written, and
+// the transaction fails with [refresher.ErrRejected].
+func (s *Store) Transaction(apply func() error) refresher.Transaction {
+	return func(ctx context.Context, space refresher.Space, old, next refresher.Lease) error {
+		return s.ifUnchanged(ctx, space, old, func(rows rows) error {
+			if err := apply(); err != nil {
+				return fmt.Errorf("%w: %w", refresher.ErrRejected, err)
+			}
+			rows[old.Key] = next.Clone()
+			return nil
+		})
+	}
 }
 
 // Delete implements [refresher.Store].
 func (s *Store) Delete(ctx context.Context, space refresher.Space, old refresher.Lease) error {
-	return s.ifUnchanged(ctx, space, old, func(rows rows) { delete(rows, old.Key) })
+	return s.ifUnchanged(ctx, space, old, func(rows rows) error {
+		delete(rows, old.Key)
+		return nil
+	})
 }
 
-func (s *Store) ifUnchanged(ctx context.Context, space refresher.Space, old refresher.Lease, write func(rows)) error {
+func (s *Store) ifUnchanged(ctx context.Context, space refresher.Space, old refresher.Lease, write func(rows) error) error {
 	return s.with(ctx, space, func(rows rows) error {
 		if stored, ok := rows[old.Key]; !ok || !old.SameVersion(stored) {
 			return refresher.ErrConflict
 		}
-		write(rows)
-		return nil
+		return write(rows)
 	})
 }
 
