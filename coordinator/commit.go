@@ -68,19 +68,28 @@ func (l *Lease) doubt(c *commit) (Progress, error) {
 	return editable(l.progress), nil
 }
 
+// conclude ends the doubt, but only once the handler has been told of a commit
+// that landed. Whoever sees that nothing is in doubt can rely on that.
 func (l *Lease) conclude(committed *Progress) {
-	l.mu.Lock()
-	c := l.commit
-	if l.commit = nil; committed != nil {
-		l.progress = editable(*committed)
-		for _, change := range c.staged {
-			change(&l.progress)
+	if committed != nil {
+		if landed := l.rebase(*committed).landed; landed != nil {
+			landed()
 		}
 	}
-	l.mu.Unlock()
-	if committed != nil && c.landed != nil {
-		c.landed()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.commit = nil
+}
+
+// rebase makes the changes that were staged during the commit again, on top of what it stored.
+func (l *Lease) rebase(committed Progress) *commit {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.progress = editable(committed)
+	for _, change := range l.commit.staged {
+		change(&l.progress)
 	}
+	return l.commit
 }
 
 // settle overtakes the transaction with a plain write, or finds that it landed.

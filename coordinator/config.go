@@ -112,6 +112,9 @@ var (
 	ErrSuperseded = renewer.ErrSuperseded
 )
 
+// DefaultHandoffTimeout is the default of [Options.HandoffTimeout], for leases of up to 10 s.
+const DefaultHandoffTimeout = 30 * time.Second
+
 const defaultLoadFloor = 10_000
 
 func (o Options) capacity() refresher.Capacity {

@@ -42,7 +42,7 @@ func New(cfg Config) (*Coordinator, error) {
 	if err := errors.Join(err, cfg.check()); err != nil {
 		return nil, err
 	}
-	timeout := cmp.Or(cfg.HandoffTimeout, max(30*time.Second, 3*r.Config().LeaseDuration))
+	timeout := cmp.Or(cfg.HandoffTimeout, max(DefaultHandoffTimeout, 3*r.Config().LeaseDuration))
 	c := &Coordinator{renewer: r, host: newHost(r, cfg.handler(), timeout), keys: cfg.keys(), log: r.Config().Logger, attributesSet: pace.NewBell()}
 	if err := c.SetAttributes(cfg.Attributes); err != nil {
 		return nil, err
@@ -52,11 +52,11 @@ func New(cfg Config) (*Coordinator, error) {
 
 // Run joins the group and works until ctx is cancelled. Then it drains: it goes
 // on working on each lease until another worker asks for it, or nobody will.
-// After a clean drain it returns nil.
+// After a clean drain it returns nil. Otherwise its error names the handlers that
+// overran the handoff timeout, whose work may be repeated.
 //
 // Once it has joined, Run outlasts any outage of the store. It returns when all
-// its goroutines have ended, except handlers that overran the handoff timeout,
-// which its error names. It can be called once.
+// its goroutines have ended, except those handlers. It can be called once.
 func (c *Coordinator) Run(ctx context.Context) error {
 	if c.started.Swap(true) {
 		return errors.New("the coordinator has already been run")
@@ -67,6 +67,7 @@ func (c *Coordinator) Run(ctx context.Context) error {
 		}
 		return err
 	}
+	defer context.AfterFunc(ctx, c.host.stopping)()
 	var err error
 	notes := c.newNotes()
 	for err == nil && ctx.Err() == nil {
@@ -134,7 +135,7 @@ func (c *Coordinator) rejoin(ctx context.Context) error {
 
 func (c *Coordinator) leave(ctx context.Context, notes *notes) error {
 	c.host.stopAll()
-	stuck := c.host.stuckError()
+	stuck := c.host.overrunError()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	if err := c.renewer.Leave(ctx); err != nil {

@@ -147,6 +147,23 @@ func TestRunReturnsAndNamesAHandlerThatNeverDoes(t *testing.T) {
 	})
 }
 
+func TestRunNamesAHandlerThatHadToBeCancelledAsItStopped(t *testing.T) {
+	fleet.Run(t, 2, func(f *fleet.Fleet) {
+		f.Options.HandoffTimeout = 3 * time.Second
+		f.Handler = func(ctx context.Context, lease *coordinator.Lease) error {
+			<-lease.Asked()
+			<-ctx.Done()
+			return nil
+		}
+		a := settled(f, "a")[0]
+		f.Handler = nil
+		f.Start("b")
+		f.AwaitCounts(d, 1, 1)
+		a.Drain()
+		check.Contains(f.T, a.Wait().Error(), `["`+k0+`"] did not return`) // and not the key that moved earlier
+	})
+}
+
 func TestL13UpdateFromTheFirstOfTwoTenures(t *testing.T) {
 	inBothModes(t, 2, func(f *fleet.Fleet) {
 		handler, gained := leases()

@@ -25,6 +25,9 @@ type host struct {
 	mu    sync.Mutex
 	runs  map[string]*run // the latest for each key, until it and all before it have returned
 	stuck map[string]bool // keys whose handler overran the timeout and has yet to return
+	// cutShort has the keys whose handler overran the timeout while the worker was
+	// stopping, even if it returned afterwards. It is nil until the worker stops.
+	cutShort map[string]bool
 }
 
 func newHost(r *renewer.Renewer, handler Handler, timeout time.Duration) *host {
@@ -97,14 +100,30 @@ func (h *host) stopAll() {
 	h.unreleased.Wait()
 }
 
-// stuckError names the handlers that would not stop.
-func (h *host) stuckError() error {
+// anyStuck reports whether a handler has overrun the timeout and has yet to return.
+func (h *host) anyStuck() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if len(h.stuck) > 0 {
-		return fmt.Errorf("the handlers of %q did not return within %v", slices.Sorted(maps.Keys(h.stuck)), h.timeout)
+	return len(h.stuck) > 0
+}
+
+// stopping makes every overrun from now on count for overrunError.
+func (h *host) stopping() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.cutShort = map[string]bool{}
+}
+
+// overrunError names the handlers that are stuck, or were cut short as the worker stopped.
+func (h *host) overrunError() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	keys := maps.Clone(h.stuck)
+	maps.Copy(keys, h.cutShort)
+	if len(keys) == 0 {
+		return nil
 	}
-	return nil
+	return fmt.Errorf("the handlers of %q did not return within %v, so some of their work may be repeated", slices.Sorted(maps.Keys(keys)), h.timeout)
 }
 
 const (
@@ -118,6 +137,9 @@ func (h *host) overran(r *run, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	key := r.lease.Key()
+	if h.cutShort != nil {
+		h.cutShort[key] = true
+	}
 	select {
 	case <-r.returned:
 	default:

@@ -164,7 +164,9 @@ func (l *Lease) Report(what string, err error) {
 	if l.silenced || err == nil && !known {
 		return
 	}
-	if !known {
+	if err == nil {
+		l.problems = slices.DeleteFunc(l.problems, func(problem string) bool { return problem == what })
+	} else if !known {
 		l.problems = append(l.problems, what)
 	}
 	l.renewer.Board().Report(what, l.Key(), err)

@@ -11,4 +11,4 @@ func (c *Coordinator) Ready() bool {
 // Live is false only while restarting the process would help: a handler has
 // overrun the handoff timeout, though the worker's renewals are going through.
 // In an outage of the store it is true, even if handlers hang on that outage.
-func (c *Coordinator) Live() bool { return c.host.stuckError() == nil || !c.renewer.Steady() }
+func (c *Coordinator) Live() bool { return !c.host.anyStuck() || !c.renewer.Steady() }
