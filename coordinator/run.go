@@ -138,7 +138,7 @@ func (r *run) work(ctx context.Context) {
 		err := guard.Call(func() error { return r.host.handler(ctx, l) })
 		recovered.Stop()
 		if errors.Is(err, ErrFinished) {
-			_ = l.Stage(func(p *Progress) { p.Checkpoint, p.Pending = refresher.Checkpoint{Position: refresher.ShardEnd}, nil }) // refused only if the lease is gone
+			_ = l.Stage(finish) // refused only if the lease is gone
 		}
 		if l.Progress().Finished() || ctx.Err() != nil || l.Err() != nil {
 			return
@@ -156,4 +156,9 @@ func (r *run) work(ctx context.Context) {
 		}
 		pace.Until(ctx, l.asked, backoff.Next())
 	}
+}
+
+// finish keeps only the application's fields.
+func finish(p *Progress) {
+	*p = Progress{Checkpoint: refresher.Checkpoint{Position: refresher.ShardEnd}, Fields: p.Fields}
 }

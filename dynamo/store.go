@@ -144,6 +144,10 @@ func (s *Store) swap(space refresher.Space, old, next refresher.Lease) (*types.U
 	if at.IsKCL() && next.Pending != nil && len(next.Pending.State) == 0 {
 		before[layout.AttrPendingState] = layout.Text("perhaps")
 	}
+	// A list that another writer has voided is not in old, and would stay in the row for ever.
+	if taken := next.Owner != "" && next.Owner != old.Owner; taken && space.Kind == refresher.Leases && old.Done == "" {
+		before[layout.AttrDone], before[layout.AttrDoneIn] = layout.Text("perhaps"), layout.Text("perhaps")
+	}
 	var e expression
 	condition, update := e.unchanged(old), e.update(before, after)
 	return &types.Update{

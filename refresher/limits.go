@@ -17,6 +17,8 @@ const (
 	// MaxFields bounds the names and values of a lease's application fields
 	// together, and separately the state of its pending checkpoint.
 	MaxFields = 64 << 10
+	// MaxDone bounds [Progress.Done].
+	MaxDone = 160 << 10
 	// MaxParents bounds the number of a lease's parents.
 	MaxParents = 100
 	// MaxWeight bounds a worker's weight.
@@ -67,6 +69,9 @@ func (p Progress) Check() error {
 		if err := CheckName("pending position", p.Pending.Position, MaxPosition); err != nil {
 			return err
 		}
+	}
+	if len(p.Done) > MaxDone {
+		return fmt.Errorf("%w list of what is done: it takes %d bytes and the limit is %d", ErrInvalid, len(p.Done), MaxDone)
 	}
 	size := 0
 	for name, value := range p.Fields {

@@ -31,6 +31,7 @@ type row struct {
 	PendingSub   *int64   `dynamodbav:"pendingCheckpointSubSequenceNumber,omitempty"`
 	PendingState []byte   `dynamodbav:"pendingCheckpointState,omitempty"`
 	kclRow
+	doneRow
 
 	Format  int               `dynamodbav:"format"`
 	WriteID string            `dynamodbav:"writeId,omitempty"`
@@ -77,6 +78,7 @@ func (at Location) Encode(l refresher.Lease) (Item, error) {
 	if len(l.Fields) > 0 {
 		r.Fields = l.Fields
 	}
+	r.setDone(l.Done)
 	if at.IsKCL() {
 		r.forKCL(l)
 	}
@@ -125,6 +127,7 @@ func Decode(it Item) (refresher.Lease, error) {
 				Time: aws.ToTime(r.Time), IdleUntil: aws.ToTime(r.Idle), Created: aws.ToTime(r.Created),
 			},
 			Pending: pending,
+			Done:    r.done(),
 			Fields:  r.Fields,
 		},
 		Worker: r.Worker.decode(),

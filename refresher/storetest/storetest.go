@@ -89,6 +89,7 @@ func full() refresher.Lease {
 			Checkpoint: refresher.Checkpoint{Position: strings.Repeat("9", 129), SubSequence: 4, Time: time.Unix(1_800_000_000, 123_456_789).UTC(),
 				IdleUntil: time.Unix(1_900_000_000, 0).UTC(), Created: time.Unix(1, 0).UTC()},
 			Pending: &refresher.Pending{Position: "7", SubSequence: 2, State: []byte{0, 255}},
+			Done:    "8-9",
 			Fields:  map[string]string{"a": "1", "empty": ""},
 		},
 	}
