@@ -20,7 +20,8 @@ type Beginning struct {
 // Beginnings returns the beginning of each of cfg's streams at cfg.From. It needs
 // no handler, and writes nothing.
 func Beginnings(ctx context.Context, cfg Config) ([]Beginning, error) {
-	cfg.Handler, cfg.OpenShard = func(context.Context, Batch) error { return nil }, nil
+	cfg.Handler = func(context.Context, Batch) error { return nil }
+	cfg.RecordHandler, cfg.OpenShard = nil, nil
 	c, err := New(cfg)
 	if err != nil {
 		return nil, err

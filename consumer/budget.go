@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/internal/pace"
 )
 
@@ -20,17 +19,20 @@ const (
 
 const roomPatience = 30 * time.Second
 
-var errNoRoom = errors.New("batches of other shards, not yet handled, fill the worker's ReadAhead")
+var errNoRoom = errors.New("batches of other shards, whose calls have not returned, fill the worker's ReadAhead")
 
 // A budget is the worker's memory for records. Readers are served in turn. A
 // page can turn out larger than its reservation; the others then wait longer.
+// It implements pressure.
 type budget struct {
 	limit int64
 
-	mu      sync.Mutex
-	used    int64
-	shards  int64
-	waiters []*waiter
+	mu   sync.Mutex
+	used int64
+	// reserved is the part of used that is for reads under way.
+	reserved int64
+	shards   int64
+	waiters  []*waiter
 	// borrowers counts the pages in each shared buffer. lent is those buffers' part of used.
 	borrowers map[*Buffer]int
 	lent      int64
@@ -53,7 +55,33 @@ func (b *budget) inUse() int64 {
 	return b.used
 }
 
-func (b *budget) acquire(ctx context.Context, bytes int64, report func(error)) error {
+func (b *budget) roomy() bool { return b.inUse() <= b.limit/2 }
+
+func (b *budget) crowded() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.waiters) > 0 && b.used-b.reserved > b.limit-b.enoughToRead()
+}
+
+// share leaves half of the budget free if every shard keeps to it.
+func (b *budget) share() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.limit / (2 * max(b.shards, 1))
+}
+
+// enoughToRead is how much must be free for a reservation of any size. Otherwise
+// one slow shard would stop all others.
+func (b *budget) enoughToRead() int64 { return b.limit / 4 }
+
+// pageSize leaves room for each shard to have a page in hand and one read ahead.
+func (b *budget) pageSize() int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return max(b.limit/(2*b.shards+2), min(b.limit/goodPages, goodPageSize), minPageSize)
+}
+
+func (b *budget) reserve(ctx context.Context, bytes int64, report func(error)) error {
 	w := &waiter{bytes, make(chan struct{})}
 	b.mu.Lock()
 	b.waiters = append(b.waiters, w)
@@ -74,91 +102,33 @@ func (b *budget) acquire(ctx context.Context, bytes int64, report func(error)) e
 		b.waiters = slices.Delete(b.waiters, i, i+1)
 	} else {
 		b.used -= bytes
+		b.reserved -= bytes
 	}
 	b.serve()
 	return context.Cause(ctx)
 }
 
-func (b *budget) add(bytes int64) {
+// add changes how much is used, and how much of that is reserved.
+func (b *budget) add(used, reserved int64) {
+	if used == 0 && reserved == 0 {
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.used += bytes
+	b.used += used
+	b.reserved += reserved
 	b.serve()
 }
 
-// serve lets a reservation that is larger than the whole budget go alone.
 func (b *budget) serve() {
-	for len(b.waiters) > 0 && (b.used == 0 || b.used+b.waiters[0].bytes <= b.limit) {
-		b.used += b.waiters[0].bytes
-		close(b.waiters[0].granted)
+	for len(b.waiters) > 0 {
+		w := b.waiters[0]
+		if b.used+min(w.bytes, b.enoughToRead()) > b.limit {
+			return
+		}
+		b.used += w.bytes
+		b.reserved += w.bytes
+		close(w.granted)
 		b.waiters = b.waiters[1:]
-	}
-}
-
-// A claim is one page's part of the budget. It implements [Room].
-type claim struct {
-	budget *budget
-	lease  *coordinator.Lease
-	bytes  int64
-	buffer *Buffer
-}
-
-// Borrow lends half the budget at most, since one slow page can keep a whole buffer.
-func (c *claim) Borrow(buffer *Buffer) bool {
-	b := c.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.borrowers[buffer] == 0 {
-		if c.buffer != nil || b.lent+buffer.Bytes > b.limit/2 {
-			return false
-		}
-		b.lent, b.used = b.lent+buffer.Bytes, b.used+buffer.Bytes
-	}
-	if c.buffer == nil {
-		c.buffer = buffer
-		b.borrowers[buffer]++
-	}
-	return c.buffer == buffer
-}
-
-// release gives everything back.
-func (c *claim) release() {
-	if b := c.budget; c.buffer != nil {
-		b.mu.Lock()
-		if b.borrowers[c.buffer]--; b.borrowers[c.buffer] == 0 {
-			delete(b.borrowers, c.buffer)
-			b.lent, c.bytes = b.lent-c.buffer.Bytes, c.bytes+c.buffer.Bytes
-		}
-		b.mu.Unlock()
-		c.buffer = nil
-	}
-	c.resize(0)
-}
-
-// PageSize leaves room for each shard to have a page in hand and one read ahead.
-func (c *claim) PageSize() int64 {
-	b := c.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return max(b.limit/(2*b.shards+2), min(b.limit/goodPages, goodPageSize), minPageSize)
-}
-
-func (c *claim) Reserve(ctx context.Context, bytes int64) error {
-	c.release()
-	// A part of the budget is enough to go on with, or one slow shard would stop all others.
-	bytes = min(bytes, c.budget.limit/4)
-	err := c.budget.acquire(ctx, bytes, func(waiting error) { c.lease.Report("cannot read shard yet", waiting) })
-	if err == nil {
-		c.bytes = bytes
-	}
-	return err
-}
-
-// resize counts a page as half the budget at most, so that one alone cannot stop all others.
-func (c *claim) resize(bytes int64) {
-	bytes = min(bytes, c.budget.limit/2+1)
-	if bytes != c.bytes {
-		c.budget.add(bytes - c.bytes)
-		c.bytes = bytes
 	}
 }

@@ -3,62 +3,108 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 	"time"
 
 	"github.com/shardlease/shardlease/coordinator"
+	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
 
-// tend stores the position on schedule, even while the handler is blocked.
-func (r *run) tend(ctx context.Context, asked <-chan struct{}, stopReading func(), stored refresher.Checkpoint) {
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	ticker, busy := time.NewTicker(r.cfg.CheckpointEvery), make(chan struct{}, 1)
-	defer ticker.Stop()
+// staging is the part of a run that knows how much of its ledger the lease has been told.
+// The lease stores that at each checkpoint interval, and when it is released.
+type staging struct {
+	stagedNext uint64
+	stagedIdle time.Time
+	// unackedSince is zero unless the checkpoint waits for an acknowledgement.
+	unackedSince time.Time
+}
+
+// stageCheckpoint gives the lease the ledger's checkpoint, if that has moved. It needs r.mu.
+func (r *run) stageCheckpoint() error {
+	done := &r.scheduler.ledger.done
+	moved := done.next != r.stagedNext
+	if !moved && done.checkpoint.IdleUntil.Equal(r.stagedIdle) {
+		return nil
+	}
+	next, checkpoint := done.next, done.checkpoint
+	r.stagedNext, r.stagedIdle = next, checkpoint.IdleUntil
+	if !moved {
+		return r.lease.Stage(func(p *coordinator.Progress) { p.Checkpoint.IdleUntil = checkpoint.IdleUntil })
+	}
+	r.unackedSince = time.Time{}
+	return r.lease.Stage(func(p *coordinator.Progress) {
+		// This runs again on top of a commit that lands, and must not undo one that reaches
+		// further. Ordinals say which does, since positions go back when a log is truncated.
+		c := r.committed.Load()
+		if overtaken := c != nil && c.last >= next && p.Checkpoint.Equal(c.to); !overtaken {
+			advance(p, checkpoint)
+		}
+	})
+}
+
+// advance compares positions as decimal numbers, which those of every source are.
+func advance(p *coordinator.Progress, to refresher.Checkpoint) {
+	p.Checkpoint = to
+	if p.Pending != nil && placeOf(to).compare(place{p.Pending.Position, p.Pending.SubSequence}) >= 0 {
+		p.Pending = nil
+	}
+}
+
+// stageRanges gives the lease all that is done with beyond the checkpoint.
+func (r *run) stageRanges() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stageDone(r.scheduler.ledger.ranges())
+}
+
+// stageDone needs r.mu.
+func (r *run) stageDone(ranges []doneRange) {
+	text := encodeRanges(ranges)
+	_ = r.lease.Stage(func(p *coordinator.Progress) { p.Done = text }) // fails only if the lease is gone
+}
+
+// endInterval stages the ranges only if a record is holding the checkpoint back, so that
+// a crash repeats little even then. Otherwise they would add to every write, and soon be passed.
+func (r *run) endInterval() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var ranges []doneRange
+	if l := r.scheduler.ledger; l.endInterval() || pace.Closed(r.askedFor) {
+		ranges = l.ranges()
+	}
+	r.stageDone(ranges)
+}
+
+// storeCheckpoints stores the progress at each interval if it has changed, even while the handler is blocked.
+func (r *run) storeCheckpoints(ctx context.Context, stored refresher.Progress) {
+	due := time.Tick(r.cfg.CheckpointEvery)
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-asked:
-			stopReading()
-			asked = nil
+		case <-due:
+		}
+		r.lease.Report("record not acknowledged", r.overdueAck())
+		r.endInterval()
+		reached := r.lease.Progress()
+		if !r.worthStoring(stored, reached) {
 			continue
-		case <-ticker.C:
 		}
-		r.checkAcks()
-		select {
-		case busy <- struct{}{}:
-			wg.Go(func() {
-				defer func() { <-busy }()
-				r.checkpoint(ctx, &stored)
-			})
-		default:
+		err := r.lease.Update(ctx, nil)
+		if err == nil {
+			stored = reached
+		}
+		if ctx.Err() == nil && !errors.Is(err, coordinator.ErrNotHeld) {
+			r.lease.Report("cannot checkpoint", err)
 		}
 	}
 }
 
-func (r *run) checkpoint(ctx context.Context, stored *refresher.Checkpoint) {
-	reached := r.lease.Progress().Checkpoint
-	every := r.idleEvery()
-	if reached.Position == stored.Position && reached.SubSequence == stored.SubSequence && reached.Epoch == stored.Epoch &&
-		(every == 0 || reached.IdleUntil.IsZero() || reached.IdleUntil.Sub(stored.Known()) < every) {
-		return
+func (r *run) worthStoring(stored, reached refresher.Progress) bool {
+	old, now := stored.Checkpoint, reached.Checkpoint
+	if placeOf(now) != placeOf(old) || now.Epoch != old.Epoch || reached.Done != stored.Done {
+		return true
 	}
-	err := r.lease.Update(ctx, nil)
-	if err == nil {
-		*stored = reached
-	}
-	if ctx.Err() == nil && !errors.Is(err, coordinator.ErrNotHeld) {
-		r.lease.Report("cannot checkpoint", err)
-	}
-}
-
-func (r *run) checkAcks() {
-	var err error
-	if waited, waiting := r.shard.outstanding(^uint64(0)); waiting && r.cfg.ManualAck && waited > r.cfg.StallLimit {
-		err = fmt.Errorf("the record after %s has held the checkpoint back for %v", r.lease.Progress().Checkpoint.Position, waited.Round(time.Second))
-	}
-	r.lease.Report("record not acknowledged", err)
+	every := r.stream.idleEvery()
+	return every > 0 && !now.IdleUntil.IsZero() && now.IdleUntil.Sub(old.Known()) >= every
 }

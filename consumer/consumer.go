@@ -25,13 +25,14 @@ type Consumer struct {
 	cfg         Config
 	coordinator *coordinator.Coordinator
 	budget      *budget
+	evidence    evidence
 	mirrored    *mirrored
 	fatal       chan error
 
 	mu       sync.Mutex
 	streams  map[string]*stream // by name
 	prefixes map[string]*stream // those that have been prepared
-	shards   map[*Shard]bool
+	runs     map[*run]bool
 	planning bool // it is only to give [Beginnings]
 }
 
@@ -44,7 +45,7 @@ func New(cfg Config) (*Consumer, error) {
 	c := &Consumer{
 		cfg: cfg, budget: &budget{limit: cfg.ReadAhead, borrowers: map[*Buffer]int{}}, fatal: make(chan error, 1),
 		mirrored: &mirrored{held: map[*run]bool{}, parted: rounds{}},
-		streams:  map[string]*stream{}, prefixes: map[string]*stream{}, shards: map[*Shard]bool{},
+		streams:  map[string]*stream{}, prefixes: map[string]*stream{}, runs: map[*run]bool{},
 	}
 	for _, source := range cfg.Sources {
 		s, err := c.newStream(source)

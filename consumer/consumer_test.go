@@ -59,23 +59,31 @@ func (r *rig) start(id string, changes ...func(*consumer.Config)) *worker {
 	for _, change := range changes {
 		change(&cfg)
 	}
-	before := cfg.Handler
-	cfg.Handler = func(ctx context.Context, batch consumer.Batch) error {
-		if before != nil {
-			if err := before(ctx, batch); err != nil {
-				return err
-			}
-		}
+	note := func(shard *consumer.Shard, records ...consumer.Record) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		for _, record := range batch.Records {
-			position, _ := strconv.Atoi(record.Position)
-			r.handled = append(r.handled, delivery{id, batch.Shard.ID, position})
+		for _, record := range records {
+			r.handled = append(r.handled, delivery{id, shard.ID, number(record)})
 		}
-		return nil
 	}
-	if cfg.OpenShard != nil {
-		cfg.Handler = nil
+	if handle := cfg.RecordHandler; handle != nil {
+		cfg.RecordHandler = func(ctx context.Context, shard *consumer.Shard, record consumer.Record) error {
+			err := handle(ctx, shard, record)
+			if err == nil {
+				note(shard, record)
+			}
+			return err
+		}
+	} else if handle := cfg.Handler; cfg.OpenShard == nil {
+		cfg.Handler = func(ctx context.Context, batch consumer.Batch) (err error) {
+			if handle != nil {
+				err = handle(ctx, batch)
+			}
+			if err == nil {
+				note(batch.Shard, batch.Records...)
+			}
+			return err
+		}
 	}
 	var err error
 	w.Consumer, err = consumer.New(cfg)
@@ -99,6 +107,45 @@ func (w *worker) crash() {
 
 func handler(h consumer.Handler) func(*consumer.Config) {
 	return func(cfg *consumer.Config) { cfg.Handler = h }
+}
+
+func ignoreRecord(context.Context, *consumer.Shard, consumer.Record) error { return nil }
+
+// eachRecord gives the worker a record handler.
+func eachRecord(handle func(*consumer.Shard, consumer.Record) error) func(*consumer.Config) {
+	return func(cfg *consumer.Config) {
+		cfg.RecordHandler = func(_ context.Context, shard *consumer.Shard, record consumer.Record) error {
+			return handle(shard, record)
+		}
+	}
+}
+
+func number(record consumer.Record) int {
+	position, _ := strconv.Atoi(record.Position)
+	return position
+}
+
+func names(n int) (shards []string) {
+	for i := range n {
+		shards = append(shards, strconv.Itoa(i))
+	}
+	return shards
+}
+
+// await returns how long it took until so many records had been handled, and fails after limit.
+func (r *rig) await(records int, limit time.Duration) time.Duration {
+	r.Helper()
+	for start := time.Now(); ; time.Sleep(limit / 500) {
+		r.mu.Lock()
+		handled := len(r.handled)
+		r.mu.Unlock()
+		if handled >= records {
+			return time.Since(start)
+		}
+		if time.Since(start) > limit {
+			r.Fatalf("%d of %d records were handled in %v", handled, records, limit)
+		}
+	}
 }
 
 func (r *rig) put(n int, shards ...string) {

@@ -382,28 +382,3 @@ func TestCommitInDoubtIsNeverUndoneRepeatedOrAllowedToUndo(t *testing.T) {
 		check.Equal(r, "checkpoint and pending", r.stored("x").Checkpoint.Position+" "+r.stored("x").Pending.Position, "7 10")
 	})
 }
-
-func TestFailingShardsLeaveRoomForAHealthyOneOrAreNamedForIt(t *testing.T) {
-	for failing, starved := range map[int]bool{2: false, 12: true} {
-		var shards []string
-		for i := range failing {
-			shards = append(shards, fmt.Sprint(i))
-		}
-		withRig(t, append(shards, "good"), func(r *rig) {
-			w := r.start("a", func(cfg *consumer.Config) { cfg.ReadAhead = 4 << 20 }, handler(func(_ context.Context, batch consumer.Batch) error {
-				if batch.Shard.ID != "good" {
-					return errors.New("poison")
-				}
-				return nil
-			}))
-			for _, shard := range append(shards, "good") {
-				for range 3 {
-					r.source.Put(shard, "", make([]byte, 900<<10))
-				}
-				time.Sleep(time.Second)
-			}
-			time.Sleep(time.Minute)
-			check.Equal(r, "handled and named", []bool{len(r.positions("", "good")) == 3, w.reports("s/good cannot read shard yet")}, []bool{!starved, starved})
-		})
-	}
-}

@@ -15,33 +15,32 @@ const (
 	quietIsNormal = 6 * time.Second
 )
 
-func (s *Shard) setLag(lag time.Duration, asOf time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lag, s.lagSince = lag, asOf
-}
-
-func (s *Shard) currentLag() time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if quiet := time.Since(s.lagSince); quiet > quietIsNormal {
-		return s.lag + quiet
+// lag is that of the oldest page that has records to be handled, or else of the latest.
+func (r *run) lag() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	lag, due := r.latestLag, r.nextPageDue
+	if pages := r.scheduler.memory.pages; len(pages) > 0 {
+		lag, due = pages[0].lag, pages[0].at.Add(r.cfg.BatchWait)
 	}
-	return s.lag
+	if quiet := time.Since(due); quiet > quietIsNormal {
+		return lag + quiet
+	}
+	return lag
 }
 
 // track counts a shard among the worker's until untrack is called.
-func (c *Consumer) track(shard *Shard, labels metrics.Labels) (untrack func()) {
+func (c *Consumer) track(r *run) (untrack func()) {
 	c.budget.addShards(1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.shards[shard] = true
+	c.runs[r] = true
 	return func() {
 		c.budget.addShards(-1)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.shards, shard)
-		c.cfg.Metrics.Forget(labels)
+		delete(c.runs, r)
+		c.cfg.Metrics.Forget(r.labels)
 	}
 }
 
@@ -50,11 +49,11 @@ func (c *Consumer) reportLag(ctx context.Context) {
 		running = pace.Sleep(ctx, reportEvery)
 		var worst time.Duration
 		c.mu.Lock()
-		for shard := range c.shards {
-			lag := shard.currentLag()
+		for r := range c.runs {
+			lag := r.lag()
 			worst = max(worst, lag)
-			shard.lease.SetLag(lag)
-			c.cfg.Metrics.Set(metrics.ShardLag, metrics.Labels{Group: c.cfg.Group, Lease: shard.lease.Key()}, lag.Seconds())
+			r.lease.SetLag(lag)
+			c.cfg.Metrics.Set(metrics.ShardLag, r.labels, lag.Seconds())
 		}
 		c.mu.Unlock()
 		c.cfg.Metrics.Set(metrics.WorkerLag, metrics.Labels{Group: c.cfg.Group}, worst.Seconds())

@@ -29,7 +29,7 @@ type mirrored struct {
 // A round is what one mirror is told at once.
 type round struct {
 	reached map[string]refresher.Checkpoint
-	held    []*Shard
+	held    []*run
 }
 
 type rounds map[*stream]*round
@@ -63,7 +63,7 @@ func (m *mirrored) next() (all rounds) {
 	for r := range m.held {
 		if r.lease.Err() == nil {
 			round := all.add(r)
-			round.held = append(round.held, r.shard)
+			round.held = append(round.held, r)
 		}
 	}
 	return all
@@ -81,17 +81,17 @@ func (c *Consumer) mirror(ctx context.Context) {
 	}
 }
 
-func (s *stream) mirrorRound(ctx context.Context, reached map[string]refresher.Checkpoint, held []*Shard) {
+func (s *stream) mirrorRound(ctx context.Context, reached map[string]refresher.Checkpoint, held []*run) {
 	ctx, cancel := context.WithTimeout(ctx, mirrorTimeout)
 	defer cancel()
 	err := s.source.(Mirror).Mirror(ctx, reached)
 	// It is one problem, so it is shown on one shard.
-	slices.SortFunc(held, func(a, b *Shard) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortFunc(held, func(a, b *run) int { return strings.Compare(a.shard.ID, b.shard.ID) })
 	if len(held) == 0 && err != nil {
 		s.cfg.Logger.Warn(problemMirror, zap.String("stream", s.source.Name()), zap.Error(err))
 	}
-	for _, shard := range held {
-		shard.lease.Report(problemMirror, err)
+	for _, r := range held {
+		r.lease.Report(problemMirror, err)
 		err = nil
 	}
 }

@@ -7,7 +7,8 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
-// A Source is a sharded stream. It must be safe for concurrent use.
+// A Source is a sharded stream. It must be safe for concurrent use. Its positions
+// are decimal numbers without leading zeros, which rise within a shard.
 type Source interface {
 	// Name returns the stream's name within a group, without making a call.
 	Name() string
@@ -103,65 +104,5 @@ type Page struct {
 	End bool
 }
 
-// A Record is one item of a stream. The records of a batch share memory, so
-// copy the data of any that you keep for long.
-type Record struct {
-	// Position is the record's sequence number or offset.
-	Position string
-	// SubSequence tells apart the records of an aggregate, which share a position.
-	// An aggregate that is delivered whole has that of its last record.
-	SubSequence int64
-	// Key is the partition key.
-	Key string
-	// NullKey tells a Kafka record without a key from one with an empty key.
-	NullKey bool
-	// Epoch is the leader epoch of a Kafka record, or -1 if it has none.
-	Epoch int32
-	// Time is when Kinesis received the record, or its Kafka timestamp.
-	Time time.Time
-	// Data is nil only for a null Kafka value, which is a tombstone.
-	Data []byte
-	// Headers are a Kafka record's, in order. A key can occur more than once.
-	Headers []Header
-
-	ordinal uint64 // counts the records of one holding of a shard
-}
-
-// A Header is a name and a value beside a record's data. The value is nil if it is null.
-type Header struct {
-	Key   string
-	Value []byte
-}
-
-// Checkpoint returns the checkpoint that resumes after the record.
-func (r Record) Checkpoint() refresher.Checkpoint {
-	c := refresher.Checkpoint{Position: r.Position, SubSequence: r.SubSequence, Epoch: r.Epoch}
-	// A Kafka producer can give no time, or one that cannot be stored.
-	if seconds := r.Time.Unix(); seconds > 0 && seconds < year10000 {
-		c.Time = r.Time
-	}
-	return c
-}
-
-const year10000 = 253402300800
-
-// What a Record takes in memory besides its key and data: itself, the copy that
-// the handler gets, and its position.
-const recordOverhead = 288
-
-const headerOverhead = 48
-
 // Size returns about how much memory the page takes.
-func (p Page) Size() int64 { return inMemory(payload(p.Records), len(p.Records)) }
-
-func inMemory(payload int64, records int) int64 { return payload + recordOverhead*int64(records) }
-
-func payload(records []Record) (bytes int64) {
-	for i := range records {
-		bytes += int64(len(records[i].Key) + len(records[i].Data))
-		for _, header := range records[i].Headers {
-			bytes += int64(headerOverhead + len(header.Key) + len(header.Value))
-		}
-	}
-	return bytes
-}
+func (p Page) Size() int64 { return amountOf(p.Records).memory() }

@@ -181,6 +181,16 @@ func TestWrongSettingsAreRefusedByName(t *testing.T) {
 			"stall limit":       func(c *consumer.Config) { c.StallLimit = 5 },
 			"read-ahead of 64 ": func(c *consumer.Config) { c.ReadAhead = 64 },
 			"needs DeadLetter":  func(c *consumer.Config) { c.Attempts = 3 },
+			"Attempts -1":       func(c *consumer.Config) { c.Attempts = -1 },
+			"Concurrency -1":    func(c *consumer.Config) { c.Concurrency = -1 },
+			"Concurrency 10001": func(c *consumer.Config) { c.Concurrency = consumer.MaxConcurrency + 1 },
+			"BatchSize -1":      func(c *consumer.Config) { c.BatchSize = -1 },
+			"BatchBytes -1":     func(c *consumer.Config) { c.BatchBytes = -1 },
+			"to ReadAhead":      func(c *consumer.Config) { c.BatchBytes = consumer.DefaultReadAhead + 1 },
+			"BatchWait -1s":     func(c *consumer.Config) { c.BatchWait = -time.Second },
+			"BatchWait 25h":     func(c *consumer.Config) { c.BatchWait = 25 * time.Hour },
+			"or OpenShard":      func(c *consumer.Config) { c.RecordHandler = ignoreRecord },
+			"takes no batches":  func(c *consumer.Config) { c.Handler, c.RecordHandler, c.BatchSize = nil, ignoreRecord, 5 },
 		} {
 			cfg := consumer.Config{Store: r.store, Source: r.source, Handler: func(context.Context, consumer.Batch) error { return nil }}
 			spoil(&cfg)

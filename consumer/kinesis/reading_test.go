@@ -343,8 +343,10 @@ func TestS13ResumeInsideAnAggregate(t *testing.T) {
 	bothWays(t, 1, func(r *rig) {
 		r.cfg.ManualAck = true
 		r.cfg.Handler = func(ctx context.Context, batch consumer.Batch) error {
-			if batch.Records[0].SubSequence == 0 && len(batch.Records) > 40 {
-				return batch.Shard.Checkpoint(ctx, batch.Records[40])
+			for _, record := range batch.Records {
+				if record.SubSequence == 40 {
+					return batch.Shard.Checkpoint(ctx, record)
+				}
 			}
 			return nil
 		}

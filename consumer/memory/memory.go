@@ -58,7 +58,8 @@ func (s *Source) AddShard(id string, parents ...string) {
 	s.shards[id] = &shard{parents: slices.Clone(parents), grown: make(chan struct{})}
 }
 
-// Put appends a record and returns its position. It panics unless the shard is open.
+// Put appends a record and returns its position. With the key "" the record has
+// none, so no order among others if they are handled at once. It panics unless the shard is open.
 func (s *Source) Put(shardID, key string, data []byte) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -67,7 +68,7 @@ func (s *Source) Put(shardID, key string, data []byte) string {
 		panic(fmt.Sprintf("shard %q of stream %q has ended", shardID, s.name))
 	}
 	position := strconv.Itoa(len(sh.records) + 1)
-	sh.records = append(sh.records, consumer.Record{Position: position, Key: key, Time: time.Now(), Data: slices.Clone(data)})
+	sh.records = append(sh.records, consumer.Record{Position: position, Key: key, NullKey: key == "", Time: time.Now(), Data: slices.Clone(data)})
 	return position
 }
 

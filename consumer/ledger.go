@@ -1,0 +1,245 @@
+package consumer
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// A ledger numbers the records that one hold of a shard reads, and knows which of
+// them are done with. From that come the checkpoint, and the ranges beyond it
+// that the next holder is to skip.
+type ledger struct {
+	count uint64               // the ordinal of the next record to be read
+	last  refresher.Checkpoint // resumes there
+
+	done spanSet
+	// accepted also has the records for which the handler has returned nil, and
+	// which it has yet to acknowledge. Without ManualAck it points to done.
+	accepted *spanSet
+	// ahead is what is done with, and has not been read: by an earlier holder, or before a rewind.
+	ahead []doneRange
+
+	// readings are those that a rewind can still shorten. The last is the current one.
+	readings []*reading
+	// afterLoss is the ordinal after the first that was read since the latest loss of data.
+	afterLoss uint64
+	// ackedEnd is the ordinal after the last that the handler itself has acknowledged.
+	ackedEnd uint64
+	// longDoneEnd is the ordinal after the last that was done with before this checkpoint interval.
+	longDoneEnd uint64
+}
+
+// A reading is a stretch of records that were read without a rewind or a loss of data.
+// A rewind gives ordinals out again, so an ordinal means nothing without its reading.
+type reading struct {
+	ledger *ledger
+	// end is the first ordinal that was taken back from it.
+	end    uint64
+	losses int // before it
+}
+
+var (
+	errForeign = errors.New("it was not delivered under this hold")
+	errDropped = errors.New("its call failed, and it has been dropped from memory to be delivered again")
+	errReached = errors.New("the checkpoint has reached it already")
+)
+
+func newLedger(stored refresher.Progress, manualAck bool) *ledger {
+	l := &ledger{last: stored.Checkpoint, done: spanSet{checkpoint: stored.Checkpoint}, ahead: decodeRanges(stored.Done)}
+	l.accepted = &l.done
+	if manualAck {
+		l.accepted = &spanSet{checkpoint: stored.Checkpoint}
+	}
+	l.beginReading(0)
+	return l
+}
+
+func (l *ledger) reading() *reading { return l.readings[len(l.readings)-1] }
+
+// beginReading takes back the ordinals from count on.
+func (l *ledger) beginReading(losses int) {
+	for _, r := range l.readings {
+		r.end = min(r.end, l.count)
+	}
+	l.readings = slices.DeleteFunc(l.readings, func(r *reading) bool { return r.end <= l.done.next })
+	l.readings = append(l.readings, &reading{ledger: l, end: math.MaxUint64, losses: losses})
+}
+
+// lose notes that data was lost. The positions read so far may now be those of other records.
+func (l *ledger) lose() {
+	l.ahead = nil
+	l.afterLoss = l.count + 1
+	l.beginReading(l.reading().losses + 1)
+}
+
+// number enters the records that have been read. It reports whether some are done with already.
+func (l *ledger) number(records []Record) (someDone bool) {
+	previous, reading := placeOf(l.last), l.reading()
+	for i := range records {
+		r := &records[i]
+		r.reading, r.ordinal = reading, l.count
+		l.count++
+		r.whole = r.SubSequence > 0 && r.place() != previous.next()
+		previous = r.place()
+		if len(l.ahead) > 0 && l.reach(r.start(), r.place(), r.Epoch) {
+			l.complete(spanOf(records[i : i+1]))
+			l.longDoneEnd = l.count
+			someDone = true
+		}
+	}
+	if len(records) > 0 {
+		l.last = records[len(records)-1].Checkpoint()
+	}
+	return someDone
+}
+
+// reach forgets the ranges up to a place. It reports whether the record that ends there lies wholly inside one.
+func (l *ledger) reach(from, to place, epoch int32) bool {
+	for len(l.ahead) > 0 && l.ahead[0].to.compare(to) < 0 {
+		l.ahead = l.ahead[1:]
+	}
+	if len(l.ahead) == 0 || l.ahead[0].from.compare(to) > 0 {
+		return false
+	}
+	r := &l.ahead[0]
+	inside := r.from.compare(from) <= 0 && r.epoch == epoch
+	r.from = to.next()
+	if r.to == to {
+		l.ahead = l.ahead[1:]
+	}
+	return inside
+}
+
+// pass enters a place without a record, to which the checkpoint moves once all before it is done with.
+func (l *ledger) pass(to refresher.Checkpoint) {
+	at := placeOf(to)
+	l.reach(at, at, to.Epoch)
+	// The span begins after its place, where a record that is not done with may be.
+	l.complete(span{first: l.count, last: l.count, from: at.next(), to: to, losses: l.reading().losses})
+	l.count++
+	l.last = to
+}
+
+// idle moves the checkpoint on in time, if all that was read is done with.
+func (l *ledger) idle(until time.Time) {
+	if l.done.next == l.count && !until.IsZero() {
+		l.last.IdleUntil = until
+		l.done.checkpoint, l.accepted.checkpoint = l.last, l.last
+	}
+}
+
+// spanOf takes records with consecutive ordinals, of one reading and epoch.
+func spanOf(records []Record) span {
+	first, last := &records[0], &records[len(records)-1]
+	return span{first: first.ordinal, last: last.ordinal, from: first.start(), to: last.Checkpoint(), losses: first.reading.losses}
+}
+
+func (l *ledger) complete(s span) {
+	l.done.add(s)
+	if l.accepted != &l.done {
+		l.accepted.add(s)
+	}
+}
+
+// ack marks all the records as done with, or none. One that was dropped is passed over, as it will come again.
+func (l *ledger) ack(records []Record) (foreign *Record) {
+	for i := range records {
+		if !l.owns(&records[i]) {
+			return &records[i]
+		}
+	}
+	for len(records) > 0 {
+		n := 1
+		for n < len(records) && records[n].follows(&records[n-1]) && !records[n].dropped() {
+			n++
+		}
+		if !records[0].dropped() {
+			l.complete(spanOf(records[:n]))
+			l.ackedEnd = max(l.ackedEnd, records[n-1].ordinal+1)
+		}
+		records = records[n:]
+	}
+	return nil
+}
+
+func (l *ledger) owns(r *Record) bool { return r.reading != nil && r.reading.ledger == l }
+
+// ackThrough marks a record and all before it as done with.
+func (l *ledger) ackThrough(r *Record) error {
+	err := l.checkOutstanding(r)
+	if err == nil {
+		l.complete(span{last: r.ordinal, to: r.Checkpoint()})
+	}
+	if errors.Is(err, errReached) {
+		return nil
+	}
+	return err
+}
+
+// checkOutstanding says why the checkpoint cannot move on to a record, if so.
+func (l *ledger) checkOutstanding(r *Record) error {
+	switch {
+	case !l.owns(r):
+		return errForeign
+	case r.dropped():
+		return errDropped
+	case r.ordinal < l.done.next:
+		return errReached
+	}
+	return nil
+}
+
+// awaitsAcks reports whether the handler has accepted records that it has not acknowledged.
+func (l *ledger) awaitsAcks() bool { return l.accepted.size() > l.done.size() }
+
+// rewindLimit returns the least ordinal from which the shard can be read again.
+// The handler must still be able to acknowledge what it has accepted. And a
+// second reading might not notice a loss of data that the first one did.
+func (l *ledger) rewindLimit() uint64 {
+	if l.awaitsAcks() {
+		return max(l.afterLoss, l.accepted.end())
+	}
+	return l.afterLoss
+}
+
+// rewind forgets the records from an ordinal on, which is not done with, and to
+// which the checkpoint leads. Those that are done with will be skipped when they come again.
+func (l *ledger) rewind(ordinal uint64, to refresher.Checkpoint) {
+	l.ahead = l.withAhead(l.done.cut(ordinal))
+	l.accepted.cut(ordinal)
+	l.count, l.last = ordinal, to
+	l.ackedEnd = min(l.ackedEnd, ordinal)
+	l.longDoneEnd = min(l.longDoneEnd, ordinal)
+	l.beginReading(l.reading().losses)
+}
+
+// ranges returns all that is done with beyond the checkpoint.
+func (l *ledger) ranges() []doneRange { return l.withAhead(l.done.spans) }
+
+func (l *ledger) withAhead(spans []span) []doneRange {
+	var ranges []doneRange
+	for _, s := range spans {
+		hasRecords := s.from.compare(placeOf(s.to)) <= 0
+		if hasRecords && s.losses == l.reading().losses {
+			ranges = append(ranges, doneRange{s.from, placeOf(s.to), s.to.Epoch})
+		}
+	}
+	return append(ranges, l.ahead...)
+}
+
+// rangesLeft returns how many more ranges could be stored, once what is accepted is done with.
+func (l *ledger) rangesLeft() int {
+	return rangesThatFit(len(l.last.Position)) - len(l.accepted.spans) - len(l.ahead)
+}
+
+// endInterval begins a new checkpoint interval. It reports whether the checkpoint
+// has failed to reach something that was done with before the old one began.
+func (l *ledger) endInterval() (heldBack bool) {
+	heldBack = l.done.next < l.longDoneEnd || len(l.ahead) > 0
+	l.longDoneEnd = l.done.end()
+	return heldBack
+}
