@@ -132,15 +132,15 @@ func names(n int) (shards []string) {
 	return shards
 }
 
-// await returns how long it took until so many records had been handled, and fails after limit.
-func (r *rig) await(records int, limit time.Duration) time.Duration {
+// await fails unless so many records have been handled within the limit.
+func (r *rig) await(records int, limit time.Duration) {
 	r.Helper()
 	for start := time.Now(); ; time.Sleep(limit / 500) {
 		r.mu.Lock()
 		handled := len(r.handled)
 		r.mu.Unlock()
 		if handled >= records {
-			return time.Since(start)
+			return
 		}
 		if time.Since(start) > limit {
 			r.Fatalf("%d of %d records were handled in %v", handled, records, limit)

@@ -56,7 +56,8 @@ type Room interface {
 	// PageSize is how many bytes a page should hold at most, to be fair to the other shards.
 	PageSize() int64
 	// Reserve waits until there is room for a page of this size. A further call
-	// replaces the reservation.
+	// replaces the reservation. A reader whose page turns out much larger calls it again,
+	// and if that has to wait, drops the page and reads it again once there is room.
 	Reserve(ctx context.Context, bytes int64) error
 	// Borrow reports whether the page may point into a buffer that other shards'
 	// pages do too, and so keep all of it in memory. If not, it must copy its part.

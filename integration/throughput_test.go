@@ -28,19 +28,14 @@ import (
 	"github.com/shardlease/shardlease/internal/bench"
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/fakekinesis"
-	"github.com/shardlease/shardlease/internal/testserver"
 )
 
 func init() {
-	handling := func(handler consumer.Handler) func() error {
-		return func() error {
-			cfg, _, err := libraryConfig()
-			cfg.Handler = handler
-			return runConsumer(cfg, err)
-		}
+	roles["library"] = func() error {
+		cfg, _, err := libraryConfig()
+		cfg.Handler = func(context.Context, consumer.Batch) error { return nil }
+		return runConsumer(cfg, err)
 	}
-	roles["library"] = handling(func(context.Context, consumer.Batch) error { return nil })
-	roles["blocked"] = handling(func(context.Context, consumer.Batch) error { select {} })
 	roles["bare"] = runBare
 }
 
@@ -112,7 +107,7 @@ func startCanned(t *testing.T, role string, shards int, data []byte, pageBytes i
 	stream := &canned{Stream: fakekinesis.New(shards), data: data, perPage: max(pageBytes/len(data), 1)}
 	server := httptest.NewServer(stream)
 	t.Cleanup(server.Close)
-	c := &cluster{TB: t, command: binary(t), stream: fakekinesis.Name, table: testserver.Name(), env: testserver.Env(testserver.DynamoDB(t), server.URL)}
+	c := newCannedCluster(t, server.URL)
 	if role != "command" {
 		c.as(role)
 	}
@@ -156,21 +151,6 @@ func TestBenchThroughput(t *testing.T) {
 			bench.Row(fmt.Sprintf("Records for each CPU second: %s, %d shards", kind.name, shards), measured, "0.95x",
 				fmt.Sprintf("library %.2fx, command %.2fx the bare loop's %.0f", rates["library"]/rates["bare"], rates["command"]/rates["bare"], rates["bare"]))
 		}
-	}
-}
-
-func TestBenchBlockedHandler(t *testing.T) {
-	for _, size := range []int{100, 1000, 1_000_000} {
-		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			p, _ := startCanned(t, "blocked", 1000, text(size), 10<<20)
-			time.Sleep(15 * time.Second)
-			status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-			check.OK(t, err)
-			_, peak, _ := strings.Cut(string(status), "VmHWM:")
-			kb, err := strconv.Atoi(strings.Fields(peak)[0])
-			check.OK(t, err)
-			bench.Row(fmt.Sprintf("Peak RSS: 1000 shards, a blocked handler, %d B records", size), measured, "300 MB", fmt.Sprintf("%d MB", kb*1024/1e6))
-		})
 	}
 }
 

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -47,7 +48,7 @@ func cutBatch(raw []byte) (batch, rest []byte) {
 
 // addBatch unpacks a batch straight into the page, since going through the
 // client's own records would write each of them twice.
-func (d *decoder) addBatch(batch []byte) error {
+func (d *decoder) addBatch(ctx context.Context, batch []byte) error {
 	if batch[formatAt] != currentFormat {
 		return d.addOldBatch(batch)
 	}
@@ -59,7 +60,7 @@ func (d *decoder) addBatch(batch []byte) error {
 		return errors.New("its crc is wrong")
 	}
 	if aborted := d.aborts.cover(&b); !aborted && b.Attributes&control == 0 {
-		raw, err := d.unpack(b.Records, kgo.CompressionCodecType(b.Attributes&compression))
+		raw, err := d.unpack(ctx, &b)
 		if err == nil {
 			err = d.addRecords(&b, raw)
 		}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"sync"
 
@@ -35,10 +36,15 @@ type Config struct {
 	AliasPrefix string
 }
 
+const maxUnpacking = 4
+
 // A Cluster gives the sources of one Kafka cluster, which share their fetches.
 type Cluster struct {
 	client *kgo.Client
 	cfg    Config
+	// unpacking has a token for each batch that is being decompressed. Its size is
+	// not known until then, so it is outside the worker's budget.
+	unpacking chan struct{}
 
 	mu       sync.Mutex
 	fetchers map[int32]*fetcher // by broker
@@ -48,7 +54,8 @@ type Cluster struct {
 // itself or serve another Cluster, though it may produce; its options for connecting apply, and kgo.Rack.
 // Close it once the consumer has stopped.
 func New(client *kgo.Client, cfg Config) *Cluster {
-	return &Cluster{client: client, cfg: cfg, fetchers: map[int32]*fetcher{}}
+	unpacking := make(chan struct{}, min(runtime.GOMAXPROCS(0), maxUnpacking))
+	return &Cluster{client: client, cfg: cfg, unpacking: unpacking, fetchers: map[int32]*fetcher{}}
 }
 
 // Topic returns the source of one topic.

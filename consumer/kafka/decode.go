@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/allowance"
 )
 
 // decoded is what an answer held.
@@ -23,7 +25,8 @@ type decoded struct {
 
 type decoder struct {
 	decoded
-	room         consumer.Room
+	allowed      *allowance.Allowance
+	unpacking    chan struct{}
 	shared       *consumer.Buffer
 	decompressor kgo.Decompressor
 	aborts       aborts
@@ -32,14 +35,14 @@ type decoder struct {
 }
 
 // decode goes batch by batch, and stops once the records take limit bytes, since
-// compression hides how large they are. It fails only if the first batch is bad.
-func (s *Source) decode(a answer, offset, limit int64, room consumer.Room) (decoded, error) {
-	d := decoder{room: room, shared: a.shared, aborts: abortsOf(a.AbortedTransactions)}
+// compression hides how large they are. It fails only if the first batch is bad or finds no room.
+func (s *Source) decode(ctx context.Context, a answer, offset, limit int64, allowed *allowance.Allowance) (decoded, error) {
+	d := decoder{allowed: allowed, unpacking: s.cluster.unpacking, shared: a.shared, aborts: abortsOf(a.AbortedTransactions)}
 	d.decompressor, _ = s.cluster.client.OptValue(kgo.WithDecompressor).(kgo.Decompressor)
-	d.next, d.records = offset, make([]consumer.Record, 0, countRecords(a.RecordBatches, limit))
+	d.next, d.records = offset, make([]consumer.Record, 0, min(countRecords(a.RecordBatches, limit), int(allowed.Covered()/emptyRecord)))
 	for batch, rest := cutBatch(a.RecordBatches); batch != nil && d.size < limit; batch, rest = cutBatch(rest) {
 		before := d.decoded
-		if err := d.addBatch(batch); err != nil && before.raw == 0 {
+		if err := d.addBatch(ctx, batch); err != nil && before.raw == 0 {
 			return before, fmt.Errorf("the batch at offset %d cannot be read: %w", before.next, err)
 		} else if err != nil {
 			return before, nil
@@ -50,28 +53,48 @@ func (s *Source) decode(a answer, offset, limit int64, room consumer.Room) (deco
 	return d.decoded, nil
 }
 
+var emptyRecord = consumer.Page{Records: make([]consumer.Record, 1)}.Size()
+
 // countRecords returns about how many records decode will find.
 func countRecords(raw []byte, limit int64) (count int) {
-	each := consumer.Page{Records: make([]consumer.Record, 1)}.Size()
 	for batch, rest := cutBatch(raw); batch != nil && limit > 0; batch, rest = cutBatch(rest) {
 		var b kmsg.RecordBatch
 		if batch[formatAt] == currentFormat && b.ReadFrom(batch) == nil {
 			n := min(max(int(b.NumRecords), 0), len(batch))
-			count, limit = count+n, limit-int64(n)*each-int64(len(batch))
+			count, limit = count+n, limit-int64(n)*emptyRecord-int64(len(batch))
 		}
 	}
 	return count
 }
 
-// unpack returns a batch's records in memory that the page may keep.
-func (d *decoder) unpack(records []byte, codec kgo.CompressionCodecType) ([]byte, error) {
-	switch {
-	case codec != kgo.CodecNone:
-		return d.decompressor.Decompress(records, codec)
-	case d.shared != nil && !d.room.Borrow(d.shared):
+// unpack returns a batch's records in memory that the page may keep, once there is room for them.
+func (d *decoder) unpack(ctx context.Context, b *kmsg.RecordBatch) (records []byte, err error) {
+	records = b.Records
+	codec := kgo.CompressionCodecType(b.Attributes & compression)
+	if codec != kgo.CodecNone {
+		d.unpacking <- struct{}{}
+		defer func() { <-d.unpacking }()
+		if records, err = d.decompressor.Decompress(records, codec); err != nil {
+			return nil, err
+		}
+	}
+	count := min(max(int(b.NumRecords), 0), len(records))
+	if err := d.makeRoom(ctx, int64(len(records))+int64(count)*emptyRecord); err != nil {
+		return nil, err
+	}
+	d.records = slices.Grow(d.records, count)
+	if codec == kgo.CodecNone && d.shared != nil && !d.allowed.Room.Borrow(d.shared) {
 		return slices.Clone(records), nil
 	}
 	return records, nil
+}
+
+// makeRoom lets only a page's first batch enlarge the reservation. A later one is left for the next page.
+func (d *decoder) makeRoom(ctx context.Context, batch int64) error {
+	if len(d.records) > 0 && d.size+batch > d.allowed.Covered() {
+		return &allowance.TooLargeError{Bytes: batch}
+	}
+	return d.allowed.Cover(ctx, batch, roomPatience)
 }
 
 func (d *decoder) add(offset int64, key, value []byte) *consumer.Record {

@@ -14,7 +14,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/allowance"
 	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/sourcetest"
 )
 
 // seal fills in a batch's length and crc.
@@ -95,6 +97,12 @@ func offlineSource(t testing.TB) *Source {
 	return New(client, Config{}).Topic("t")
 }
 
+func ample(t *testing.T) *allowance.Allowance {
+	allowed := &allowance.Allowance{Room: &sourcetest.Room{}}
+	check.OK(t, allowed.Reserve(t.Context(), 1<<30))
+	return allowed
+}
+
 func TestDecodeAgreesWithTheClientsOwnDecoder(t *testing.T) {
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "500", "rapid.nofailfile": "true"} {
 		check.OK(t, flag.Set(name, value))
@@ -104,7 +112,7 @@ func TestDecodeAgreesWithTheClientsOwnDecoder(t *testing.T) {
 		log, from := drawLog(r), rapid.Int64Range(0, 2).Draw(r, "from")
 		log.RecordBatches = log.RecordBatches[:len(log.RecordBatches)-rapid.IntRange(0, 30).Draw(r, "cut")]
 		want, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from, IsolationLevel: kgo.ReadCommitted()}, &log, nil, nil)
-		got, err := source.decode(answer{FetchResponseTopicPartition: log}, from, 1<<20, nil)
+		got, err := source.decode(t.Context(), answer{FetchResponseTopicPartition: log}, from, 1<<20, ample(t))
 		if err != nil || want.Err != nil || got.next != next || !slices.EqualFunc(got.records, want.Records, func(a consumer.Record, b *kgo.Record) bool {
 			return a.Position == strconv.FormatInt(b.Offset, 10) && a.Key == string(b.Key) && a.NullKey == (b.Key == nil) &&
 				same(a.Data, b.Value) && a.Epoch == b.LeaderEpoch && a.Time.Equal(b.Timestamp) &&
@@ -123,7 +131,7 @@ func TestRecordThatIsCutShortIsRefused(t *testing.T) {
 	whole := encode(kmsg.RecordBatch{}, record)
 	for cut := 1; cut <= len(record.AppendTo(nil)); cut++ {
 		batch := seal(slices.Clone(whole[:len(whole)-cut]))
-		_, err := source.decode(answer{FetchResponseTopicPartition: kmsg.FetchResponseTopicPartition{RecordBatches: batch}}, 0, 1<<20, nil)
+		_, err := source.decode(t.Context(), answer{FetchResponseTopicPartition: kmsg.FetchResponseTopicPartition{RecordBatches: batch}}, 0, 1<<20, ample(t))
 		check.Contains(t, fmt.Sprint(err), "cut short")
 	}
 }
@@ -135,7 +143,7 @@ func FuzzDecode(f *testing.F) {
 		if len(batch) > checkedFrom {
 			batch = seal(slices.Clone(batch))
 		}
-		got, err := source.decode(answer{FetchResponseTopicPartition: kmsg.FetchResponseTopicPartition{RecordBatches: batch}}, 0, 1<<20, nil)
+		got, err := source.decode(t.Context(), answer{FetchResponseTopicPartition: kmsg.FetchResponseTopicPartition{RecordBatches: batch}}, 0, 1<<20, ample(t))
 		if got.next < 0 || err != nil && len(got.records)+int(got.next) > 0 {
 			t.Fatalf("it moved to %d with %d records and the error %v", got.next, len(got.records), err)
 		}

@@ -38,7 +38,7 @@ func TestFetchEndsAtALargeBatchOfKnownSize(t *testing.T) {
 	first, second := encode(kmsg.RecordBatch{}, kmsg.Record{}), encode(kmsg.RecordBatch{FirstOffset: 1}, kmsg.Record{Value: make([]byte, 50)})
 	r := &reader{cursor: cursor{source: offlineSource(t)}}
 	a := answer{FetchResponseTopicPartition: kmsg.FetchResponseTopicPartition{RecordBatches: append(first, second[:lengthEnd]...)}}
-	d, err := r.source.decode(a, 0, 1<<20, nil)
+	d, err := r.source.decode(t.Context(), a, 0, 1<<20, ample(t))
 	check.OK(t, err)
 	r.page(a, d)
 	check.Equal(t, "for a small page and a large one", []int64{r.ask(200), r.ask(3000)}, []int64{int64(len(second)) + lengthEnd, 3000})

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/allowance"
 	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -51,6 +52,8 @@ type reader struct {
 	shape  *shape // nil until it has seen a batch
 	// following is the size of the next batch, or 0 if that is not known.
 	following int64
+	// dropped is the room that the latest answer needed, if it had to be dropped for lack of that.
+	dropped int64
 
 	recordTime time.Time // of the last record read
 	heldSince  time.Time // since when it has got nothing, though the log goes on
@@ -95,12 +98,14 @@ func (r *reader) read(ctx context.Context, room consumer.Room) (consumer.Page, e
 	expected := r.expect()
 	ask := r.ask(int64(float64(limit) / expected.expansion))
 	l, err := r.route(ctx)
-	var reserved int64
+	// An idle partition reserves nothing, or a thousand would fill the budget.
+	var need int64
 	if r.behind {
-		reserved = expected.inMemory(ask)
+		need = max(expected.inMemory(ask), r.dropped)
 	}
+	allowed := &allowance.Allowance{Room: room}
 	if err == nil {
-		err = room.Reserve(ctx, reserved)
+		err = allowed.Reserve(ctx, need)
 	}
 	if err != nil {
 		return consumer.Page{}, err
@@ -109,19 +114,19 @@ func (r *reader) read(ctx context.Context, room consumer.Room) (consumer.Page, e
 	if err != nil {
 		return consumer.Page{}, err
 	}
-	// An idle partition reserves nothing, or a thousand would fill the budget.
-	if need := r.expect().inMemory(int64(len(a.RecordBatches))); need > 2*reserved {
-		short, cancel := context.WithTimeout(ctx, roomPatience)
-		defer cancel()
-		if room.Reserve(short, need) != nil {
-			r.behind, r.following = true, batchSize(a.RecordBatches)
-			return consumer.Page{}, errAgain
-		}
+	var d decoded
+	err = allowed.Cover(ctx, r.expect().inMemory(int64(len(a.RecordBatches))), roomPatience)
+	if err == nil {
+		d, err = r.source.decode(ctx, a, r.offset, limit, allowed)
 	}
-	d, err := r.source.decode(a, r.offset, limit, room)
+	if tooLarge, ok := errors.AsType[*allowance.TooLargeError](err); ok {
+		r.behind, r.following, r.dropped = true, batchSize(a.RecordBatches), tooLarge.Bytes
+		return consumer.Page{}, errAgain
+	}
 	if err != nil {
 		return consumer.Page{}, err
 	}
+	r.dropped = 0
 	return r.page(a, d), nil
 }
 

@@ -24,21 +24,18 @@ const (
 
 func hasMagic(r consumer.Record) bool { return bytes.HasPrefix(r.Data, magic) }
 
-// unpackAll replaces each aggregate by its records. Anything that only looks
+// unpackAll replaces each aggregate by its records, which makes about count. Anything that only looks
 // like one passes through whole, and no record is dropped for its hash key.
-func unpackAll(records []consumer.Record) []consumer.Record {
+func unpackAll(records []consumer.Record, count int) []consumer.Record {
 	if !slices.ContainsFunc(records, hasMagic) {
 		return records
 	}
-	var unpacked []consumer.Record
-	for i, record := range records {
+	unpacked := make([]consumer.Record, 0, count)
+	for _, record := range records {
 		if more, ok := unpack(unpacked, record); ok {
 			unpacked = more
 		} else {
 			unpacked = append(unpacked, record)
-		}
-		if i == 0 { // the others are probably alike
-			unpacked = slices.Grow(unpacked, min(len(unpacked)*(len(records)-1), 1<<16))
 		}
 	}
 	return unpacked
@@ -49,18 +46,24 @@ func unpackAll(records []consumer.Record) []consumer.Record {
 // aggregate that was read in part is delivered again.
 func numberWhole(records []consumer.Record) {
 	for i, record := range records {
-		if end := len(record.Data) - md5.Size; end > len(magic) && hasMagic(record) {
-			count := int64(0)
-			// The digest is not checked: at worst a record that is no aggregate is repeated.
-			eachField(record.Data[len(magic):end], func(number protowire.Number, _ []byte, _ uint64) bool {
-				if number == fieldRecords {
-					count++
-				}
-				return true
-			})
-			records[i].SubSequence = max(count-1, 0)
-		}
+		// At worst a record that is no aggregate is repeated.
+		records[i].SubSequence = int64(max(recordsIn(record.Data)-1, 0))
 	}
+}
+
+// recordsIn returns how many records are in data that looks like an aggregate. It does not check the digest.
+func recordsIn(data []byte) (count int) {
+	end := len(data) - md5.Size
+	if end <= len(magic) || !bytes.HasPrefix(data, magic) {
+		return 0
+	}
+	eachField(data[len(magic):end], func(number protowire.Number, _ []byte, _ uint64) bool {
+		if number == fieldRecords {
+			count++
+		}
+		return true
+	})
+	return count
 }
 
 func unpack(to []consumer.Record, outer consumer.Record) ([]consumer.Record, bool) {

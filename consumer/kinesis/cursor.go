@@ -76,9 +76,22 @@ func (c *cursor) start() types.StartingPosition {
 	return types.StartingPosition{Type: types.ShardIteratorTypeAtSequenceNumber, SequenceNumber: aws.String(c.at.Position)}
 }
 
-// page unpacks records, drops those read before, and moves the cursor past them.
+// measure returns how many records there will be once they are unpacked, and the memory that they will take.
+func (c *cursor) measure(records []consumer.Record) (count int, memory int64) {
+	count = len(records)
+	if !c.source.cfg.KeepAggregates {
+		for i := range records {
+			count += max(recordsIn(records[i].Data)-1, 0)
+		}
+	}
+	return count, consumer.Page{Records: records}.Size() + int64(count-len(records))*emptyRecord
+}
+
+var emptyRecord = consumer.Page{Records: make([]consumer.Record, 1)}.Size()
+
+// page unpacks records into about count, drops those read before, and moves the cursor past them.
 // asOf is the service's time no later than the reading of the records.
-func (c *cursor) page(records []consumer.Record, lag time.Duration, asOf time.Time) consumer.Page {
+func (c *cursor) page(records []consumer.Record, count int, lag time.Duration, asOf time.Time) consumer.Page {
 	page := consumer.Page{Lag: lag}
 	// Kinesis skips what has been trimmed, and says nothing.
 	known := c.at.Known()
@@ -100,7 +113,7 @@ func (c *cursor) page(records []consumer.Record, lag time.Duration, asOf time.Ti
 	if c.source.cfg.KeepAggregates {
 		numberWhole(records)
 	} else {
-		records = unpackAll(records)
+		records = unpackAll(records, count)
 	}
 	for !c.resumed.AtStart() && len(records) > 0 && records[0].Checkpoint().Compare(c.resumed) <= 0 {
 		records = records[1:]

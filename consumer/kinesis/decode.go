@@ -3,6 +3,8 @@ package kinesis
 import (
 	"bytes"
 	"context"
+	"errors"
+	"io"
 	"math"
 	"net/http"
 	"strings"
@@ -17,6 +19,17 @@ import (
 	"github.com/go-faster/jx"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/allowance"
+)
+
+const (
+	// The JSON of the largest reply takes about this much.
+	maxBody = 16 << 20
+	// A reply is in memory twice while it is decoded.
+	replyCopies = 2
+	// A reply that is larger than expected waits this long for room, and is then dropped.
+	replyPatience = 100 * time.Millisecond
+	maxPooledBody = 4 << 20
 )
 
 var (
@@ -29,6 +42,7 @@ var (
 // that share a few allocations, and leaves requests and errors to the SDK.
 type recordsDecoder struct {
 	smithyhttp.ClientProtocol
+	allowed  *allowance.Allowance
 	records  []consumer.Record
 	children bool
 
@@ -45,10 +59,8 @@ func (r *recordsDecoder) DeserializeResponse(
 		return r.ClientProtocol.DeserializeResponse(ctx, schema, types, resp, out)
 	}
 	body := bodies.Get().(*bytes.Buffer)
-	defer bodies.Put(body)
-	body.Reset()
-	body.Grow(int(min(max(resp.ContentLength, 0), 2*maxBytes)) + bytes.MinRead)
-	_, err := body.ReadFrom(resp.Body)
+	defer recycle(body)
+	err := r.readBody(ctx, resp, body)
 	if err == nil {
 		err = r.decode(body.Bytes(), out.(*kinesis.GetRecordsOutput))
 	}
@@ -56,6 +68,38 @@ func (r *recordsDecoder) DeserializeResponse(
 		return &smithy.DeserializationError{Err: err}
 	}
 	return nil
+}
+
+// readBody reads no more of a reply than there is room for.
+func (r *recordsDecoder) readBody(ctx context.Context, resp *smithyhttp.Response, body *bytes.Buffer) error {
+	size := resp.ContentLength
+	if size < 0 {
+		// If a reply of unknown length goes on past the room for it, it may be of the largest size.
+		_, err := io.CopyN(body, resp.Body, r.allowed.Covered()/replyCopies)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		size = maxBody
+	}
+	size = min(size, maxBody)
+	if err := r.allowed.Cover(ctx, replyCopies*size, replyPatience); err != nil {
+		_ = resp.Body.Close() // or the SDK would download the rest
+		return err
+	}
+	body.Grow(int(size) - min(body.Len(), int(size)) + bytes.MinRead)
+	_, err := body.ReadFrom(resp.Body)
+	return err
+}
+
+// recycle keeps no large buffer, or in time every shard's small replies would be read into one.
+func recycle(body *bytes.Buffer) {
+	if body.Cap() <= maxPooledBody {
+		body.Reset()
+		bodies.Put(body)
+	}
 }
 
 func (r *recordsDecoder) decode(body []byte, out *kinesis.GetRecordsOutput) error {

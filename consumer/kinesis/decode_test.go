@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/allowance"
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/fakekinesis"
 	"github.com/shardlease/shardlease/internal/testserver"
@@ -30,7 +31,7 @@ func TestDecoderAgreesWithTheSDK(t *testing.T) {
 		in := &kinesis.GetRecordsInput{ShardIterator: aws.String("i")}
 		want, err := replying(reply).GetRecords(t.Context(), in)
 		check.OK(t, err)
-		var decoder recordsDecoder
+		decoder := recordsDecoder{allowed: &allowance.Allowance{Room: anyRoom{}}}
 		got, err := replying(reply).GetRecords(t.Context(), in, decoder.install)
 		check.OK(t, err)
 		check.Equal(t, "iterator", got.NextShardIterator, want.NextShardIterator)
@@ -65,7 +66,7 @@ func TestBrokenReplyIsAnErrorAndNotTheEnd(t *testing.T) {
 
 func TestS14AggregateIsUnpackedWhateverItsHashKeys(t *testing.T) {
 	outer := consumer.Record{Position: "7", Key: "outer", Data: fakekinesis.Aggregate("a", "")}
-	check.Equal(t, "records", unpackAll([]consumer.Record{{Position: "6"}, outer}), []consumer.Record{
+	check.Equal(t, "records", unpackAll([]consumer.Record{{Position: "6"}, outer}, 0), []consumer.Record{
 		{Position: "6"}, {Position: "7", Key: "inner", Data: []byte("a")}, {Position: "7", SubSequence: 1, Key: "inner", Data: []byte{}},
 	})
 }
@@ -82,7 +83,7 @@ func FuzzUnpack(f *testing.F) {
 	f.Fuzz(func(t *testing.T, message []byte) {
 		for _, data := range [][]byte{message, fakekinesis.Seal(message)} {
 			outer := consumer.Record{Position: "7", Key: "outer", Data: data}
-			got := unpackAll([]consumer.Record{outer, {Position: "8"}})
+			got := unpackAll([]consumer.Record{outer, {Position: "8"}}, 0)
 			check.Equal(t, "the next record", got[len(got)-1], consumer.Record{Position: "8"})
 			got = got[:len(got)-1]
 			check.Equal(t, "something is left", len(got) > 0, true)

@@ -3,12 +3,14 @@ package kinesis
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/allowance"
 	"github.com/shardlease/shardlease/internal/pace"
 )
 
@@ -19,6 +21,8 @@ const (
 	// The limits of one reply.
 	maxRecords = 10_000
 	maxBytes   = 10 << 20
+	// A record's JSON takes about this much besides its data, which is in base64.
+	recordJSON = 200
 
 	// Until the size of its records is known, a shard is asked for this many.
 	firstLimit = 500
@@ -39,7 +43,9 @@ type poller struct {
 	polls, empties int
 	caughtUp       bool
 	lastSize       int64
-	recordSize     *recordSize
+	// dropped is the room that the latest reply needed, if it had to be dropped for lack of that.
+	dropped    int64
+	recordSize *recordSize
 }
 
 func (p *poller) Close() {}
@@ -53,6 +59,10 @@ func (p *poller) Read(ctx context.Context, room consumer.Room) (consumer.Page, e
 			p.throttled = time.Time{}
 			page.Next = time.Until(p.next)
 			return page, nil
+		}
+		if tooLarge, ok := errors.AsType[*allowance.TooLargeError](err); ok {
+			p.dropped = tooLarge.Bytes
+			continue
 		}
 		// Any other iterator is kept, because it may be far into an empty stretch.
 		expired := code(err) == "ExpiredIteratorException"
@@ -80,14 +90,14 @@ func (p *poller) poll(ctx context.Context, room consumer.Room) (consumer.Page, e
 			return consumer.Page{}, err
 		}
 	}
-	limit, err := p.reserve(ctx, room)
+	decoder := recordsDecoder{allowed: &allowance.Allowance{Room: room}}
+	limit, err := p.reserve(ctx, decoder.allowed)
 	if err != nil {
 		return consumer.Page{}, err
 	}
 	s, asOf := p.source, p.source.now()
 	p.lastCall = time.Now()
 	p.next = p.lastCall.Add(MinPollEvery)
-	var decoder recordsDecoder
 	out, err := call(ctx, s, s.client.GetRecords, &kinesis.GetRecordsInput{StreamARN: s.arn, ShardIterator: p.iterator, Limit: &limit}, once, decoder.install)
 	// Only a missing iterator means the end; an empty reply means nothing.
 	if err == nil && out.NextShardIterator == nil && !decoder.children {
@@ -98,41 +108,47 @@ func (p *poller) poll(ctx context.Context, room consumer.Room) (consumer.Page, e
 	if err != nil {
 		return consumer.Page{}, err
 	}
+	count, memory := p.measure(decoder.records)
+	if err := decoder.allowed.Cover(ctx, memory, replyPatience); err != nil {
+		return consumer.Page{}, err
+	}
+	p.dropped = 0
 	s.setClock(out.ResultMetadata)
 	read := len(decoder.records)
-	page := p.page(decoder.records, time.Duration(aws.ToInt64(out.MillisBehindLatest))*time.Millisecond, asOf)
+	page := p.page(decoder.records, count, time.Duration(aws.ToInt64(out.MillisBehindLatest))*time.Millisecond, asOf)
 	p.iterator, page.End = out.NextShardIterator, out.NextShardIterator == nil
 	p.schedule(page, read, len(decoder.data), read >= int(limit))
 	return page, nil
 }
 
 // reserve makes room for the next reply, and returns how many records to ask for.
-func (p *poller) reserve(ctx context.Context, room consumer.Room) (int32, error) {
-	_, most := p.pageFor(room)
+func (p *poller) reserve(ctx context.Context, allowed *allowance.Allowance) (int32, error) {
+	_, most := p.pageFor(allowed.Room)
 	soon := p.source.cfg.PollEvery + recently
 	small := p.caughtUp && time.Since(p.lastCall) < soon
 	if small {
-		most = min(max(2*p.lastSize, smallerPage), most)
+		most = min(max(4*p.lastSize, smallerPage), most)
 	}
-	if err := room.Reserve(ctx, most); err != nil {
+	if err := allowed.Reserve(ctx, max(most, p.dropped)); err != nil {
 		return 0, err
 	}
 	// The wait may have been long, and other shards may have shown the size of a record meanwhile.
 	if small && time.Since(p.lastCall) >= soon {
-		return p.reserve(ctx, room)
+		return p.reserve(ctx, allowed)
 	}
-	limit, _ := p.pageFor(room)
+	limit, _ := p.pageFor(allowed.Room)
 	return limit, nil
 }
 
-// pageFor returns how many records make a fair page, and the memory that they would take.
+// pageFor returns how many records make a fair page, and the memory that reading them would take.
 func (p *poller) pageFor(room consumer.Room) (limit int32, bytes int64) {
 	size := cmp.Or(p.recordSize, p.source.recordSize.Load())
 	if size == nil {
-		return firstLimit, 2 * maxBytes // for a while the reply is in memory twice
+		return firstLimit, maxBytes
 	}
 	records := min(max(room.PageSize()/size.inMemory, min(catchUpBytes/size.inStream, catchUpRecords), 1), maxRecords)
-	return int32(records), min(records*size.inMemory, 2*maxBytes)
+	body := min(records*(size.inStream*4/3+recordJSON), maxBody)
+	return int32(records), max(replyCopies*body, min(records*size.inMemory, 2*maxBytes))
 }
 
 // A recordSize is the average of a Kinesis record, before and after unpacking.

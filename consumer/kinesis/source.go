@@ -61,6 +61,8 @@ type Source struct {
 	clock       atomic.Pointer[clock]
 	recordSize  atomic.Pointer[recordSize] // the latest of any shard
 	consumerARN atomic.Pointer[string]
+	// subscriptions is the HTTP client for fan-out.
+	subscriptions kinesis.HTTPClient
 }
 
 // New returns a stream. It makes no calls.
@@ -69,6 +71,9 @@ func New(client *kinesis.Client, cfg Config) *Source {
 	s := &Source{client: client, cfg: cfg, name: &cfg.Stream}
 	if strings.HasPrefix(cfg.Stream, "arn:") {
 		s.name, s.arn = nil, &cfg.Stream
+	}
+	if client != nil && cfg.FanOut != "" {
+		s.subscriptions = narrowClient(client.Options().HTTPClient)
 	}
 	return s
 }

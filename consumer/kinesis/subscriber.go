@@ -8,11 +8,10 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
-	"github.com/aws/aws-sdk-go-v2/service/kinesis/schemas"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
-	"github.com/aws/smithy-go/transport/http/protocol/awsjson"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/allowance"
 	"github.com/shardlease/shardlease/internal/pace"
 )
 
@@ -27,6 +26,8 @@ const (
 	roomPatience = 5 * time.Second
 	// So is one that is left unread, if this much for every shard would not fit the budget.
 	connectionBuffer = 4 << 20
+	// While the SDK decodes an event, it takes about this many times its size.
+	eventCopies = 3
 )
 
 var errSilent = fmt.Errorf("the fan-out connection was silent for %v", silenceLimit)
@@ -36,6 +37,7 @@ var errSilent = fmt.Errorf("the fan-out connection was silent for %v", silenceLi
 type subscriber struct {
 	cursor
 	stream       *kinesis.SubscribeToShardEventStream
+	gate         *eventGate
 	disconnect   context.CancelCauseFunc
 	unread       *time.Timer
 	continuation *string
@@ -67,17 +69,21 @@ func (s *subscriber) Read(ctx context.Context, room consumer.Room) (consumer.Pag
 	}()
 	for {
 		s.checkRetention(ctx)
-		event, err := s.receive(ctx, room)
+		allowed := &allowance.Allowance{Room: room}
+		event, err := s.receive(ctx, allowed)
 		if event != nil {
 			// Two groups with one consumer take the shard from each other every few seconds.
 			if time.Since(s.next) > throttlePatience {
 				s.throttled = time.Time{}
 			}
-			return s.accept(ctx, event, room)
+			return s.accept(ctx, event, allowed)
 		}
 		s.Close()
 		if ctx.Err() != nil {
 			return consumer.Page{}, ctx.Err()
+		}
+		if s.noteDropped(err) {
+			continue
 		}
 		// A connection that worked and then ended, however, is simply made again.
 		if err == nil && !s.heard {
@@ -97,9 +103,9 @@ func (s *subscriber) Read(ctx context.Context, room consumer.Room) (consumer.Pag
 }
 
 // receive returns nil when the subscription is over. Only the time spent here counts as silence.
-func (s *subscriber) receive(ctx context.Context, room consumer.Room) (*types.SubscribeToShardEvent, error) {
+func (s *subscriber) receive(ctx context.Context, allowed *allowance.Allowance) (*types.SubscribeToShardEvent, error) {
 	if s.stream == nil {
-		if err := s.subscribe(ctx, room); err != nil {
+		if err := s.subscribe(ctx, allowed); err != nil {
 			return nil, err
 		}
 	}
@@ -111,6 +117,11 @@ func (s *subscriber) receive(ctx context.Context, room consumer.Room) (*types.Su
 			return nil, ctx.Err()
 		case <-silence.C:
 			return nil, errSilent
+		case size := <-s.gate.large:
+			if err := allowed.Cover(ctx, eventCopies*size, roomPatience); err != nil {
+				return nil, err
+			}
+			s.gate.admitted <- struct{}{}
 		case message, open := <-s.stream.Events():
 			if !open {
 				return nil, s.source.explain(s.stream.Err())
@@ -123,14 +134,20 @@ func (s *subscriber) receive(ctx context.Context, room consumer.Room) (*types.Su
 	}
 }
 
-func (s *subscriber) subscribe(ctx context.Context, room consumer.Room) error {
+func (s *subscriber) subscribe(ctx context.Context, allowed *allowance.Allowance) error {
 	s.heard = false
 	if !pace.Sleep(ctx, time.Until(s.next)) {
 		return ctx.Err()
 	}
-	// Wait until there would be room for an event, but hold none while waiting for one.
-	if err := errors.Join(room.Reserve(ctx, room.PageSize()), room.Reserve(ctx, 0)); err != nil {
+	// Wait until there would be room for an event, but hold none while waiting for one,
+	// unless it is known to be coming.
+	if err := allowed.Reserve(ctx, max(allowed.Room.PageSize(), s.dropped)); err != nil {
 		return err
+	}
+	if s.dropped == 0 {
+		if err := allowed.Reserve(ctx, 0); err != nil {
+			return err
+		}
 	}
 	if s.source.consumerARN.Load() == nil {
 		if err := s.source.register(ctx); err != nil {
@@ -145,9 +162,10 @@ func (s *subscriber) subscribe(ctx context.Context, room consumer.Room) error {
 	connection, disconnect := context.WithCancelCause(ctx)
 	timeout := time.AfterFunc(silenceLimit, func() { disconnect(errSilent) })
 	defer timeout.Stop()
+	s.gate = newEventGate(connection.Done())
 	out, err := s.source.client.SubscribeToShard(connection, &kinesis.SubscribeToShardInput{
 		ConsumerARN: s.source.consumerARN.Load(), ShardId: &s.shard, StartingPosition: &start,
-	}, once, ownCodec)
+	}, once, func(o *kinesis.Options) { o.Protocol, o.HTTPClient = s.gate, s.source.subscriptions })
 	if err != nil {
 		disconnect(nil)
 		return s.source.explain(err)
@@ -157,11 +175,7 @@ func (s *subscriber) subscribe(ctx context.Context, room consumer.Room) error {
 	return nil
 }
 
-// ownCodec keeps a subscription from sharing its client's event decoder and
-// buffer, which the SDK does not guard: two shards would read each other's bytes.
-func ownCodec(o *kinesis.Options) { o.Protocol = awsjson.New11(schemas.Kinesis_20131202) }
-
-func (s *subscriber) accept(ctx context.Context, event *types.SubscribeToShardEvent, room consumer.Room) (consumer.Page, error) {
+func (s *subscriber) accept(ctx context.Context, event *types.SubscribeToShardEvent, allowed *allowance.Allowance) (consumer.Page, error) {
 	records := make([]consumer.Record, len(event.Records))
 	for i, r := range event.Records {
 		records[i] = consumer.Record{
@@ -175,16 +189,13 @@ func (s *subscriber) accept(ctx context.Context, event *types.SubscribeToShardEv
 			return consumer.Page{}, err
 		}
 	}
-	if len(records) > 0 {
-		waiting, cancel := context.WithTimeout(ctx, roomPatience)
-		defer cancel()
-		if room.Reserve(waiting, consumer.Page{Records: records}.Size()) != nil {
-			s.Close()
-			return consumer.Page{Lag: lagOf(event)}, ctx.Err()
-		}
+	count, memory := s.measure(records)
+	if s.noteDropped(allowed.Cover(ctx, memory, roomPatience)) {
+		s.Close()
+		return consumer.Page{Lag: lagOf(event)}, ctx.Err()
 	}
 	// The event may have lain in the connection for as long as a subscription lasts.
-	page := s.page(records, lagOf(event), s.subscribed)
+	page := s.page(records, count, lagOf(event), s.subscribed)
 	s.continuation, page.End = event.ContinuationSequenceNumber, end
 	return page, nil
 }

@@ -33,20 +33,21 @@ type Stream struct {
 // Run runs the suite. with calls test with a new stream, on fake time if it can.
 func Run(t *testing.T, with func(t *testing.T, test func(*testing.T, Stream))) {
 	for name, test := range map[string]func(suite){
-		"a reader resumes after any record":          suite.resume,
-		"a reader starts at a time":                  suite.startAtTime,
-		"data comes as it was put":                   suite.data,
-		"an idle shard has no lag":                   suite.idle,
-		"a failed read skips nothing":                suite.failedRead,
-		"pages fit the room":                         suite.pages,
-		"L1 a join and a drain repeat nothing":       suite.handoff,
-		"a crash loses nothing":                      suite.crash,
-		"S1 a blocked shard holds up no other":       suite.blocked,
-		"S9 latest is pinned once":                   suite.latest,
-		"a new shard is read from its first record":  suite.grown,
-		"S6 records that aged out are reported":      suite.expired,
-		"S12 a recreated stream stops a new worker":  suite.recreated,
-		"S12 a recreated stream stops a running one": suite.recreatedWhileRunning,
+		"a reader resumes after any record":                  suite.resume,
+		"a reader starts at a time":                          suite.startAtTime,
+		"data comes as it was put":                           suite.data,
+		"an idle shard has no lag":                           suite.idle,
+		"a failed read skips nothing":                        suite.failedRead,
+		"pages fit the room":                                 suite.pages,
+		"a page that is larger than expected waits for room": suite.surprise,
+		"L1 a join and a drain repeat nothing":               suite.handoff,
+		"a crash loses nothing":                              suite.crash,
+		"S1 a blocked shard holds up no other":               suite.blocked,
+		"S9 latest is pinned once":                           suite.latest,
+		"a new shard is read from its first record":          suite.grown,
+		"S6 records that aged out are reported":              suite.expired,
+		"S12 a recreated stream stops a new worker":          suite.recreated,
+		"S12 a recreated stream stops a running one":         suite.recreatedWhileRunning,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -194,6 +195,37 @@ func (s suite) pages() {
 		}
 		if read < records && len(page.Records) > 0 && page.Lag < time.Second {
 			s.Fatalf("the lag is %v with %d old records to go", page.Lag, records-read)
+		}
+	}
+}
+
+// A tightRoom grants a large reservation only to a reader that holds nothing meanwhile, so can wait.
+type tightRoom struct{ Room }
+
+func (r *tightRoom) Reserve(ctx context.Context, bytes int64) error {
+	if _, brief := ctx.Deadline(); brief && bytes > 100<<10 {
+		r.Reserved = 0
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	r.Reserved = bytes
+	return nil
+}
+
+func (s suite) surprise() {
+	s.put("0", "small")
+	reader, room := s.open(oldest), &tightRoom{}
+	Read(s.T, reader, 1)
+	s.Put("0", make([]byte, 900<<10)) // this compresses to almost nothing
+	s.put("0", "after")
+	ctx, cancel := context.WithCancel(s.Context())
+	defer time.AfterFunc(patience, cancel).Stop()
+	for read := 0; read < 2; {
+		page, err := reader.Read(ctx, room)
+		check.OK(s, err)
+		read += len(page.Records)
+		if page.Size() > room.Reserved*5/4 {
+			s.Fatalf("a page takes %d bytes, with %d reserved", page.Size(), room.Reserved)
 		}
 	}
 }
