@@ -70,8 +70,8 @@ func (b *budget) share() int64 {
 	return b.limit / (2 * max(b.shards, 1))
 }
 
-// enoughToRead is how much must be free for a reservation of any size. Otherwise
-// one slow shard would stop all others.
+// enoughToRead is how much must be free for a read of any size, once no other is under
+// way. If a large one had to fit, one slow shard would stop all others.
 func (b *budget) enoughToRead() int64 { return b.limit / 4 }
 
 // pageSize leaves room for each shard to have a page in hand and one read ahead.
@@ -123,7 +123,9 @@ func (b *budget) add(used, reserved int64) {
 func (b *budget) serve() {
 	for len(b.waiters) > 0 {
 		w := b.waiters[0]
-		if b.used+min(w.bytes, b.enoughToRead()) > b.limit {
+		fits := b.used+w.bytes <= b.limit
+		goesAlone := b.reserved == 0 && b.used+b.enoughToRead() <= b.limit
+		if !fits && !goesAlone {
 			return
 		}
 		b.used += w.bytes

@@ -150,9 +150,9 @@ func (c Config) checkParts() error {
 func (c Config) checkRanges() error {
 	switch {
 	case c.CheckpointEvery != 0 && c.CheckpointEvery < minInterval:
-		return fmt.Errorf("%w CheckpointEvery %v: the checkpoint interval must be at least %v", refresher.ErrInvalid, c.CheckpointEvery, minInterval)
+		return fmt.Errorf("%w CheckpointEvery: the checkpoint interval %v is under the least, %v", refresher.ErrInvalid, c.CheckpointEvery, minInterval)
 	case c.StallLimit != 0 && c.StallLimit < minInterval:
-		return fmt.Errorf("%w StallLimit %v: the stall limit must be at least %v", refresher.ErrInvalid, c.StallLimit, minInterval)
+		return fmt.Errorf("%w StallLimit: the stall limit %v is under the least, %v", refresher.ErrInvalid, c.StallLimit, minInterval)
 	case c.ReadAhead != 0 && c.ReadAhead < minReadAhead:
 		return fmt.Errorf("%w ReadAhead: a read-ahead of %d bytes is under the least, 1 MiB", refresher.ErrInvalid, c.ReadAhead)
 	case c.Attempts < 0:

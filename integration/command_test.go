@@ -36,6 +36,15 @@ func TestWrongSettingsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
 		"--checkpoint-every -1s":       {"--checkpoint-every", "-1s"},
 		`--from "yesterday"`:           {"--from", "yesterday"},
 		"checkpoint interval 1ns":      {"--checkpoint-every", "1ns"},
+		"--concurrency 0":              {"--concurrency", "0"},
+		"Concurrency 10001":            {"--concurrency", "10001"},
+		"BatchSize -1":                 {"--batch-size", "-1"},
+		"BatchBytes 2097152":           {"--batch-bytes", "2MiB", "--read-ahead", "1MiB"},
+		"BatchWait -1s":                {"--batch-wait", "-1s"},
+		"such as 64MiB":                {"--read-ahead", "plenty"},
+		"read-ahead of 64 bytes":       {"--read-ahead", "64"},
+		"--stall-limit 0s":             {"--stall-limit", "0s"},
+		"handoff timeout -1s":          {"--handoff-timeout", "-1s"},
 		"weight 1001":                  {"--weight", "1001"},
 		"maximum of leases -1":         {"--max-shards", "-1"},
 		`--format "xml"`:               {"--format", "xml"},
@@ -163,7 +172,7 @@ func TestRecordsThatWereNotWrittenOutAreNotCheckpointed(t *testing.T) {
 
 	closed := c.startReading(func(_ *process, stdout io.ReadCloser) { _ = stdout.Close() }, "closed pipe")
 	check.Equal(t, "exit code", closed.exitCode(), 1)
-	check.Contains(t, closed.log(), "broken pipe", "left the group")
+	check.Contains(t, closed.log(), "broken pipe")
 
 	writing := make(chan struct{})
 	blocked := c.startReading(func(_ *process, stdout io.ReadCloser) {

@@ -72,6 +72,8 @@ func (c *cluster) surprise(shards int, putSmall, putLarge func(), large int64, f
 	return fmt.Sprintf("%s, in %s", p.peakMemory(), bench.Seconds(time.Since(began)))
 }
 
+const surpriseTarget = "323 MB" // the default ReadAhead, and 256 MB
+
 func TestBenchSurprisingSizes(t *testing.T) {
 	const shards = 100
 	aggregate := fakekinesis.Aggregate(slices.Repeat([]string{"tiny record"}, 40_000)...)
@@ -99,7 +101,7 @@ func TestBenchSurprisingSizes(t *testing.T) {
 			}
 			c := newCannedCluster(t, server.URL)
 			result := c.surprise(shards, put([]byte("x")), put(kind.data), kind.printed, kind.flags...)
-			bench.Row("Peak RSS: 100 shards turn to "+kind.name, measured, "256 MB", result)
+			bench.Row("Peak RSS: 100 shards turn to "+kind.name, measured, surpriseTarget, result)
 		})
 	}
 	t.Run("zstd", func(t *testing.T) {
@@ -115,7 +117,7 @@ func TestBenchSurprisingSizes(t *testing.T) {
 			check.OK(t, producer.Flush(t.Context()))
 		}
 		result := c.surprise(partitions, func() { check.OK(t, c.put([]byte("x"))) }, putLarge, records*size)
-		bench.Row("Peak RSS: 40 partitions turn to zstd batches of 19 MiB", measured, "256 MB", result)
+		bench.Row("Peak RSS: 40 partitions turn to zstd batches of 19 MiB", measured, surpriseTarget, result)
 	})
 }
 

@@ -53,6 +53,7 @@ func (f *consumeFlags) add(cmd *cobra.Command) {
 	set.StringVar(&f.format, "format", "json", "json, or raw for each record's data and a newline")
 	set.DurationVar(&f.cfg.LeaseDuration, "lease-duration", renewer.DefaultLeaseDuration, "how long a silent worker keeps its shards")
 	set.DurationVar(&f.cfg.CheckpointEvery, "checkpoint-every", consumer.DefaultCheckpointEvery, "how often to store each shard's position")
+	f.addHandling(cmd)
 	set.IntVar(&f.cfg.MaxLeases, "max-shards", 0, "the most shards this worker reads (default: no limit)")
 	set.IntVar(&f.cfg.Weight, "weight", 0, "this worker's size relative to the others, from 1 to 1000 (default 1)")
 	set.BoolVar(&f.cfg.BalanceByLoad, "balance-by-load", false, "exchange shards with other workers to even out bytes a second")
@@ -64,6 +65,19 @@ func (f *consumeFlags) add(cmd *cobra.Command) {
 	completeWords(cmd, "format", "json", "raw")
 }
 
+func (f *consumeFlags) addHandling(cmd *cobra.Command) {
+	set := cmd.Flags()
+	set.IntVar(&f.cfg.Concurrency, "concurrency", 1, "batches of a shard to print at once; above 1 only the records of each key stay in order")
+	set.IntVar(&f.cfg.BatchSize, "batch-size", 0, "the most records in a batch (default: no limit)")
+	set.Var((*byteSize)(&f.cfg.BatchBytes), "batch-bytes", "the most bytes of keys, headers and data in a batch (default: no limit)")
+	set.DurationVar(&f.cfg.BatchWait, "batch-wait", 0, "how long a record may wait for its batch to fill")
+	f.cfg.ReadAhead = consumer.DefaultReadAhead
+	set.Var((*byteSize)(&f.cfg.ReadAhead), "read-ahead", "memory for the records of all shards")
+	set.DurationVar(&f.cfg.StallLimit, "stall-limit", consumer.DefaultStallLimit, "how long printing a batch may take before it counts as stalled")
+	set.DurationVar(&f.cfg.HandoffTimeout, "handoff-timeout", 0, "how long a handoff waits for the output (default: 30s, or three lease durations if longer)")
+	completeNothing(cmd, "concurrency", "batch-size", "batch-bytes", "batch-wait", "read-ahead", "stall-limit", "handoff-timeout")
+}
+
 func (f *consumeFlags) config() (consumer.Config, error) {
 	cfg := f.cfg
 	// The library would take zero for its default.
@@ -72,6 +86,15 @@ func (f *consumeFlags) config() (consumer.Config, error) {
 	}
 	if cfg.CheckpointEvery <= 0 {
 		return cfg, usagef("invalid --checkpoint-every %v: it must be positive", cfg.CheckpointEvery)
+	}
+	if cfg.StallLimit <= 0 {
+		return cfg, usagef("invalid --stall-limit %v: it must be positive", cfg.StallLimit)
+	}
+	if cfg.Concurrency <= 0 {
+		return cfg, usagef("invalid --concurrency %d: it must be positive", cfg.Concurrency)
+	}
+	if cfg.ReadAhead == 0 {
+		return cfg, usagef("invalid --read-ahead 0: it must be at least 1MiB")
 	}
 	if f.format != "json" && f.format != "raw" {
 		return cfg, usagef("invalid --format %q: use json or raw", f.format)
@@ -121,7 +144,13 @@ func (f *consumeFlags) consume(cmd *cobra.Command, aws aws.Config, cfg consumer.
 		}
 	}
 	cfg.Metrics, f.table.Metrics = f.export.recorder(), f.export.recorder()
-	cfg.Store, cfg.Handler = dynamo.New(dynamodb.NewFromConfig(aws), f.table), out.write
+	cfg.Store = dynamo.New(dynamodb.NewFromConfig(aws), f.table)
+	if end := pipeEndOf(cmd.OutOrStdout()); end == nil {
+		cfg.Handler = out.write
+	} else {
+		stop := out.usePipe(ctx, end, &cfg)
+		defer stop()
+	}
 	cfg.Logger = logs.New(cmd.ErrOrStderr(), zap.InfoLevel)
 	c, err := consumer.New(cfg)
 	if err != nil {

@@ -2,13 +2,20 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime"
-	"sync"
 	"sync/atomic"
 
 	"github.com/shardlease/shardlease/consumer"
+)
+
+const (
+	// Lines are written a few at a time, which keeps a buffer in the processor's cache.
+	flushSize = 64 << 10
+	// A buffer that one large record has grown past this is not kept.
+	maxBuffer = 4 << 20
 )
 
 // A lineWriter prints batches. It keeps nothing back between calls, so a record
@@ -17,52 +24,89 @@ type lineWriter struct {
 	w      io.Writer
 	format format
 	failed func()
-	// Each processor can make lines while one more batch is being written.
+	// pipe is nil unless w is one. Records then count once it has acknowledged them.
+	pipe *pipe
+	// Each processor can make lines while one more chunk is being written.
 	buffers chan []byte
 
-	writing sync.Mutex
-	err     atomic.Pointer[error] // after a failed write the output may end in half a line
+	turn chan struct{}         // full during a write
+	err  atomic.Pointer[error] // after a failed write the output may end in half a line
 }
 
 func newLineWriter(w io.Writer, format format, failed func()) *lineWriter {
-	o := &lineWriter{w: w, format: format, failed: failed, buffers: make(chan []byte, runtime.GOMAXPROCS(0)+1)}
+	o := &lineWriter{w: w, format: format, failed: failed, buffers: make(chan []byte, runtime.GOMAXPROCS(0)+1), turn: make(chan struct{}, 1)}
 	for range cap(o.buffers) {
 		o.buffers <- nil
 	}
 	return o
 }
 
-// Lines are written a few at a time, which keeps a buffer in the processor's cache.
-const flushSize = 64 << 10
-
+// write lets other shards have their turn between chunks.
 func (o *lineWriter) write(ctx context.Context, batch consumer.Batch) error {
-	buffer, line := <-o.buffers, o.format(batch.Shard)
-	defer func() { o.buffers <- buffer[:0] }()
-	for i := range batch.Records {
-		if buffer = line(buffer, &batch.Records[i]); len(buffer) >= flushSize || i == len(batch.Records)-1 {
-			if err := o.flush(ctx, buffer); err != nil {
-				return err
-			}
-			buffer = buffer[:0]
+	line := o.format(batch.Shard)
+	for records := batch.Records; len(records) > 0; {
+		n, err := o.writeChunk(ctx, batch.Shard, records, line)
+		if err != nil {
+			return err
 		}
+		records = records[n:]
 	}
 	return nil
 }
 
-func (o *lineWriter) flush(ctx context.Context, lines []byte) error {
-	o.writing.Lock()
-	defer o.writing.Unlock()
+// writeChunk prints some of the first records, and returns how many.
+func (o *lineWriter) writeChunk(ctx context.Context, shard *consumer.Shard, records []consumer.Record, line appendLine) (n int, err error) {
+	var lines []byte
+	select {
+	case lines = <-o.buffers:
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+	size := flushSize
+	if o.pipe != nil {
+		size = o.pipe.chunkSize()
+	}
+	for n < len(records) && (n == 0 || len(lines) < size) {
+		lines = line(lines, &records[n])
+		n++
+	}
+	err = o.flush(ctx, shard, records[:n], lines)
+	if cap(lines) > maxBuffer {
+		lines = nil
+	}
+	o.buffers <- lines[:0]
+	return n, err
+}
+
+func (o *lineWriter) flush(ctx context.Context, shard *consumer.Shard, records []consumer.Record, lines []byte) error {
+	select {
+	case o.turn <- struct{}{}:
+		defer func() { <-o.turn }()
+	case <-ctx.Done():
+	}
 	// The shard may have been lost while another's lines were being written.
-	if err := context.Cause(ctx); err != nil {
+	if err := errors.Join(context.Cause(ctx), o.failure()); err != nil {
 		return err
 	}
-	if o.failure() == nil {
+	write := func() error {
 		if _, err := o.w.Write(lines); err != nil {
-			o.err.Store(new(fmt.Errorf("writing records: %w", err)))
-			o.failed()
+			o.fail(fmt.Errorf("writing records: %w", err))
 		}
+		return o.failure()
 	}
-	return o.failure()
+	if o.pipe == nil {
+		return write()
+	}
+	if err := o.pipe.awaitRoom(ctx); err != nil {
+		return err
+	}
+	return o.pipe.send(shard, records, len(lines), write)
+}
+
+// fail keeps the first failure.
+func (o *lineWriter) fail(err error) {
+	o.err.CompareAndSwap(nil, &err)
+	o.failed()
 }
 
 func (o *lineWriter) failure() error {

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"strings"
 	"sync"
 
@@ -36,7 +35,7 @@ type Config struct {
 	AliasPrefix string
 }
 
-const maxUnpacking = 4
+const maxUnpacking = 2
 
 // A Cluster gives the sources of one Kafka cluster, which share their fetches.
 type Cluster struct {
@@ -54,8 +53,7 @@ type Cluster struct {
 // itself or serve another Cluster, though it may produce; its options for connecting apply, and kgo.Rack.
 // Close it once the consumer has stopped.
 func New(client *kgo.Client, cfg Config) *Cluster {
-	unpacking := make(chan struct{}, min(runtime.GOMAXPROCS(0), maxUnpacking))
-	return &Cluster{client: client, cfg: cfg, unpacking: unpacking, fetchers: map[int32]*fetcher{}}
+	return &Cluster{client: client, cfg: cfg, unpacking: make(chan struct{}, maxUnpacking), fetchers: map[int32]*fetcher{}}
 }
 
 // Topic returns the source of one topic.

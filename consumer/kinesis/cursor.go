@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/allowance"
 	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -40,6 +41,17 @@ type cursor struct {
 	atEdge    bool
 	throttled time.Time
 	backoff   pace.Backoff
+	// dropped is the room that the latest reply needed, if it had to be dropped for lack of that.
+	dropped int64
+}
+
+// noteDropped reports whether err says that a reply found no room.
+func (c *cursor) noteDropped(err error) bool {
+	tooLarge, ok := errors.AsType[*allowance.TooLargeError](err)
+	if ok {
+		c.dropped = tooLarge.Bytes
+	}
+	return ok
 }
 
 func (c *cursor) agedOut(t time.Time) bool {
@@ -92,6 +104,7 @@ var emptyRecord = consumer.Page{Records: make([]consumer.Record, 1)}.Size()
 // page unpacks records into about count, drops those read before, and moves the cursor past them.
 // asOf is the service's time no later than the reading of the records.
 func (c *cursor) page(records []consumer.Record, count int, lag time.Duration, asOf time.Time) consumer.Page {
+	c.dropped = 0
 	page := consumer.Page{Lag: lag}
 	// Kinesis skips what has been trimmed, and says nothing.
 	known := c.at.Known()

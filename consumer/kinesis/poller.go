@@ -3,7 +3,6 @@ package kinesis
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -43,9 +42,7 @@ type poller struct {
 	polls, empties int
 	caughtUp       bool
 	lastSize       int64
-	// dropped is the room that the latest reply needed, if it had to be dropped for lack of that.
-	dropped    int64
-	recordSize *recordSize
+	recordSize     *recordSize
 }
 
 func (p *poller) Close() {}
@@ -60,8 +57,7 @@ func (p *poller) Read(ctx context.Context, room consumer.Room) (consumer.Page, e
 			page.Next = time.Until(p.next)
 			return page, nil
 		}
-		if tooLarge, ok := errors.AsType[*allowance.TooLargeError](err); ok {
-			p.dropped = tooLarge.Bytes
+		if p.noteDropped(err) {
 			continue
 		}
 		// Any other iterator is kept, because it may be far into an empty stretch.
@@ -112,7 +108,6 @@ func (p *poller) poll(ctx context.Context, room consumer.Room) (consumer.Page, e
 	if err := decoder.allowed.Cover(ctx, memory, replyPatience); err != nil {
 		return consumer.Page{}, err
 	}
-	p.dropped = 0
 	s.setClock(out.ResultMetadata)
 	read := len(decoder.records)
 	page := p.page(decoder.records, count, time.Duration(aws.ToInt64(out.MillisBehindLatest))*time.Millisecond, asOf)

@@ -1,0 +1,223 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/pace"
+)
+
+const (
+	// The pipe is given about this much of the reader's work at a time. A full
+	// pipe could take a slow reader minutes, which a handoff would have to wait for.
+	pipeAhead = 200 * time.Millisecond
+	// At a handoff, the last lines count once the reader has outlived them by this long.
+	handoffMoment = 100 * time.Millisecond
+	// A reader that was signalled together with this process has this long to die of it.
+	signalMoment = 500 * time.Millisecond
+
+	watchEvery = 100 * time.Millisecond
+	// Nothing tells a writer that its pipe has been read, so it has to look.
+	firstLook, lookAtPipeEvery = 100 * time.Microsecond, 10 * time.Millisecond
+)
+
+var errReaderGone = fmt.Errorf("writing records: the reader has closed the output: %w", syscall.EPIPE)
+
+// A pipeEnd is the writing end of a pipe.
+type pipeEnd interface {
+	// unread returns how many bytes the reader has yet to take, or more.
+	unread() (int64, error)
+	// readTime returns for how long one read can go on lowering that.
+	readTime() time.Duration
+	// awaitClosed reports whether the reader has closed its end, and waits up to a timeout for that.
+	awaitClosed(timeout time.Duration) bool
+}
+
+// A pipe acknowledges records once the program that reads their lines has dealt with them.
+//
+// A reader takes a block of lines, works through it, and comes back for more. So lines
+// are done with once it has taken later bytes. The last lines have none after them, and
+// count once the reader has outlived them by long enough.
+type pipe struct {
+	end pipeEnd
+	// outlive is how long that is, outside a handoff.
+	outlive time.Duration
+
+	mu      sync.Mutex
+	written int64
+	writing bool // so the pipe may have more than written says
+	// The reader had taken so many bytes at the latest look.
+	taken    int64
+	lookedAt time.Time
+	// emptySince is zero unless the reader has taken everything.
+	emptySince time.Time
+	pending    []chunk // in the order of their lines
+	signalled  time.Time
+
+	// The reader is working on so many bytes, which it took at takenAt.
+	working int64
+	takenAt time.Time
+	// pace is the bytes that it has got through lately. They fade over pipeAhead.
+	pace float64
+}
+
+// A chunk is the records of one write.
+type chunk struct {
+	shard   *consumer.Shard
+	records []consumer.Record
+	end     int64 // of its lines, among all the bytes written
+	// takenAt is the first look at which the reader had all of them, or zero.
+	takenAt time.Time
+}
+
+// watch keeps the acknowledgements coming until ctx ends. It fails at once if the reader goes.
+func (p *pipe) watch(ctx context.Context) error {
+	for ctx.Err() == nil {
+		p.end.awaitClosed(watchEvery)
+		if _, err := p.look(); err != nil {
+			return err
+		}
+		p.ackLast(nil, time.Now().Add(-p.outlive))
+	}
+	return nil
+}
+
+// noteSignal says that this process has just been told to stop.
+func (p *pipe) noteSignal() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.signalled = time.Now()
+}
+
+// chunkSize returns how many bytes to write at a time.
+func (p *pipe) chunkSize() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return int(min(p.pace, flushSize))
+}
+
+// awaitRoom waits until no more than a chunk is unread.
+func (p *pipe) awaitRoom(ctx context.Context) error {
+	backoff := pace.Backoff{Min: firstLook, Max: lookAtPipeEvery}
+	for {
+		unread, err := p.look()
+		// A reader that takes whole chunks quickly is paced by the pipe itself.
+		if size := p.chunkSize(); err != nil || unread <= int64(size) || size == flushSize {
+			return err
+		}
+		if !backoff.Wait(ctx) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// send makes a write, of so many bytes, with the lines of some records. One may be under way at a time.
+func (p *pipe) send(shard *consumer.Shard, records []consumer.Record, size int, write func() error) error {
+	p.mu.Lock()
+	p.writing, p.emptySince = true, time.Time{}
+	p.mu.Unlock()
+	if err := write(); err != nil {
+		return err // how much was written is not known, so nothing more can be concluded
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.writing = false
+	p.written += int64(size)
+	p.pending = append(p.pending, chunk{shard: shard, records: records, end: p.written})
+	return nil
+}
+
+// look acknowledges what the reader has shown that it is done with, and returns how much it has yet to take.
+func (p *pipe) look() (unread int64, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	unread, err = p.end.unread()
+	// A socket that is closed discards what it held, which would pass for having read that.
+	if p.end.awaitClosed(0) {
+		return 0, errReaderGone
+	}
+	if err != nil {
+		return 0, fmt.Errorf("writing records: %w", err)
+	}
+	if !p.writing {
+		p.noteTaken(p.written - unread)
+	}
+	return unread, nil
+}
+
+// noteTaken needs p.mu.
+func (p *pipe) noteTaken(taken int64) {
+	now, lastLook := time.Now(), p.lookedAt
+	p.lookedAt = now
+	if taken <= p.taken {
+		return
+	}
+	// It has come back since the last look, so it is done with the reads that were over by then.
+	over := lastLook.Add(-p.end.readTime())
+	p.ack(func(c chunk) bool { return !c.takenAt.IsZero() && !c.takenAt.After(over) })
+	for i := range p.pending {
+		if c := &p.pending[i]; c.takenAt.IsZero() && c.end <= taken {
+			c.takenAt = now
+		}
+	}
+	fading := math.Exp(-float64(now.Sub(p.takenAt)) / float64(pipeAhead))
+	p.pace = (p.pace + float64(p.working)) * fading
+	p.working, p.takenAt = taken-p.taken, now
+	p.taken = taken
+	if taken == p.written {
+		p.emptySince = now
+	}
+}
+
+// ackLast acknowledges the last lines, of one shard or with nil of all, if the reader had taken
+// everything by a time and is still there. It reports whether any of those are left.
+func (p *pipe) ackLast(shard *consumer.Shard, by time.Time) (left bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	chosen := func(c chunk) bool { return shard == nil || c.shard == shard }
+	outlived := !p.emptySince.IsZero() && !p.emptySince.After(by) && time.Since(p.signalled) >= signalMoment
+	if outlived && !p.end.awaitClosed(0) {
+		p.ack(chosen)
+	}
+	return slices.ContainsFunc(p.pending, chosen)
+}
+
+// ack needs p.mu.
+func (p *pipe) ack(done func(chunk) bool) {
+	for _, c := range p.pending {
+		if done(c) {
+			_ = c.shard.Ack(c.records...) // fails only if the shard has been lost
+		}
+	}
+	p.pending = slices.DeleteFunc(p.pending, done)
+}
+
+// settle waits until all of a shard's lines count. If the reader goes first, they never will.
+func (p *pipe) settle(ctx context.Context, shard *consumer.Shard) error {
+	var askedAt time.Time
+	for {
+		if _, err := p.look(); err != nil {
+			return consumer.Permanent(err)
+		}
+		now := time.Now()
+		if askedAt.IsZero() && pace.Closed(shard.Asked()) {
+			askedAt = now
+		}
+		outlive := p.outlive
+		if !askedAt.IsZero() && now.Sub(askedAt) >= handoffMoment {
+			outlive = min(outlive, handoffMoment)
+		}
+		if !p.ackLast(shard, now.Add(-outlive)) {
+			return nil
+		}
+		if !pace.Sleep(ctx, lookAtPipeEvery) {
+			return context.Cause(ctx)
+		}
+	}
+}
