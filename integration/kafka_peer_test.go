@@ -19,7 +19,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/consumer/kafka"
 )
 
 // The programs that are compared on Kafka. Each takes the flags that a cluster
@@ -44,13 +43,8 @@ func init() {
 		})
 	}
 	roles["counting library"] = func() error {
-		cfg, _, err := libraryConfig()
-		client, clientErr := kgo.NewClient(kgo.SeedBrokers(os.Args[10]))
-		if clientErr != nil {
-			return clientErr
-		}
+		cfg, err := kafkaConfig()
 		m := newMeter(os.Args[11], os.Stdout)
-		cfg.Source = kafka.New(client, kafka.Config{}).Topic(os.Args[4])
 		cfg.Handler = func(_ context.Context, batch consumer.Batch) error {
 			m.add(len(batch.Records))
 			return nil

@@ -29,14 +29,21 @@ var kclLines = []kclLine{"kcl2", "kcl3"}
 
 var buildKCL = sync.OnceValue(func() error {
 	for _, line := range kclLines {
-		dir := filepath.Join(buildDir, string(line))
-		maven := exec.Command("mvn", "-B", "-q", "-f", "kclworker/pom.xml", "-P", string(line), "-Dout="+dir, "compile", "dependency:copy-dependencies")
-		if out, err := maven.CombinedOutput(); err != nil {
-			return fmt.Errorf("building the Java worker: %w\n%s", err, out)
+		if err := buildJava("kclworker/pom.xml", filepath.Join(buildDir, string(line)), "-P", string(line)); err != nil {
+			return err
 		}
 	}
 	return nil
 })
+
+// buildJava compiles a program into dir, and copies its libraries there.
+func buildJava(pom, dir string, flags ...string) error {
+	args := append(flags, "-B", "-q", "-f", pom, "-Dout="+dir, "compile", "dependency:copy-dependencies")
+	if out, err := exec.Command("mvn", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("building %s: %w\n%s", pom, err, out)
+	}
+	return nil
+}
 
 func newKCLCluster(t *testing.T, kinesisURL string, shards int) *resharding {
 	c := newClusterOn(t, kinesisURL, shards)
@@ -65,12 +72,17 @@ const smallJVM = "-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1"
 // javaCommand returns a script that stands in for the command.
 func (c *cluster) javaCommand(line kclLine, options string) string {
 	check.OK(c, buildKCL())
+	return javaScript(c, filepath.Join(buildDir, string(line)), options+" -Dorg.slf4j.simpleLogger.showDateTime=true", "Worker")
+}
+
+// javaScript returns a script that runs a program that was built into dir.
+func javaScript(t testing.TB, dir, options, class string) string {
 	java, err := exec.LookPath("java")
-	check.OK(c, err)
-	path, dir := filepath.Join(c.TempDir(), "worker"), filepath.Join(buildDir, string(line))
-	script := fmt.Sprintf("#!/bin/sh\nexec '%s' %s -Dorg.slf4j.simpleLogger.showDateTime=true -cp '%s/classes:%[3]s/dependency/*' Worker \"$@\"\n", java, options, dir)
+	check.OK(t, err)
+	path := filepath.Join(t.TempDir(), "worker")
+	script := fmt.Sprintf("#!/bin/sh\nexec '%s' %s -cp '%s/classes:%[3]s/dependency/*' %s \"$@\"\n", java, options, dir, class)
 	// A process that is forked while the script is open for writing would make it fail to run.
-	check.OK(c, exec.Command("sh", "-c", `printf %s "$1" > "$2" && chmod +x "$2"`, "sh", script, path).Run())
+	check.OK(t, exec.Command("sh", "-c", `printf %s "$1" > "$2" && chmod +x "$2"`, "sh", script, path).Run())
 	return path
 }
 

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/http/httptest"
 	"os"
+	"os/signal"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -23,8 +24,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	awskinesis "github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/truora/minidyn/server"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/consumer/kafka"
 	"github.com/shardlease/shardlease/consumer/kinesis"
 	source "github.com/shardlease/shardlease/consumer/memory"
 	"github.com/shardlease/shardlease/dynamo"
@@ -53,6 +56,14 @@ func libraryConfig() (consumer.Config, *dynamo.Store, error) {
 	return cfg, store, err
 }
 
+// kafkaConfig is libraryConfig for a cluster that has a topic.
+func kafkaConfig() (consumer.Config, error) {
+	cfg, _, err := libraryConfig()
+	client, clientErr := kgo.NewClient(kgo.SeedBrokers(os.Args[10]))
+	cfg.Source = kafka.New(client, kafka.Config{}).Topic(os.Args[4])
+	return cfg, errors.Join(err, clientErr)
+}
+
 func runConsumer(cfg consumer.Config, err error) error {
 	if err != nil {
 		return err
@@ -61,7 +72,9 @@ func runConsumer(cfg consumer.Config, err error) error {
 	if err != nil {
 		return err
 	}
-	return c.Run(context.Background())
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	return c.Run(ctx)
 }
 
 func runCounter() error {
