@@ -28,8 +28,6 @@ type job struct {
 	history
 }
 
-func (j *job) before(other *job) bool { return j.retryAt.Before(other.retryAt) }
-
 // A call is what the handler, or the dead-letter callback, is to be given.
 type call struct {
 	// records is empty if all have been acknowledged meanwhile.
@@ -175,7 +173,7 @@ func (s *scheduler) park(j *job) {
 		return
 	}
 	j.again = true
-	s.parked.push(j)
+	s.parked.push(int64(j.retryAt.Sub(s.began)), j)
 }
 
 // retire removes a piece of a job that has been handled.

@@ -1,9 +1,6 @@
 package consumer
 
-import (
-	"container/heap"
-	"strings"
-)
+import "strings"
 
 // A lane holds records that must be handled in order: with a concurrency of 1 all
 // of a shard's, and otherwise those of one key.
@@ -21,7 +18,8 @@ type laneKey struct {
 	alone uint64
 }
 
-func (l *lane) before(other *lane) bool { return l.waiting[0].first() < other.waiting[0].first() }
+// joinQueue ranks the lane by its oldest record.
+func (l *lane) joinQueue(q *queue[*lane]) { q.push(int64(l.waiting[0].first()), l) }
 
 // lanes holds the records of a shard that have yet to be put in a job.
 type lanes struct {
@@ -59,12 +57,12 @@ func (ls *lanes) push(p piece) {
 	}
 	ls.readyAmount = ls.readyAmount.plus(p.amount())
 	if len(l.waiting) == 1 {
-		ls.ready.push(l)
+		l.joinQueue(&ls.ready)
 	}
 }
 
 // oldest returns the first piece that could start. Some lane must be ready.
-func (ls *lanes) oldest() piece { return ls.ready[0].waiting[0] }
+func (ls *lanes) oldest() piece { return ls.ready.first().waiting[0] }
 
 // take removes the records for one call, oldest first. It uses as few lanes as fill
 // the call, and no more than most. It stops at a piece that allow refuses.
@@ -74,11 +72,11 @@ func (ls *lanes) take(limit amount, most int, allow func(taken []piece, next pie
 		l := ls.ready.pop()
 		ls.readyAmount = ls.readyAmount.minus(l.amount)
 		offered = offered.plus(l.amount)
-		ls.chosen.push(l)
+		l.joinQueue(&ls.chosen)
 	}
 	var call amount
 	for len(ls.chosen) > 0 {
-		l := ls.chosen[0]
+		l := ls.chosen.first()
 		n := l.waiting[0].fitting(call, limit)
 		if n == 0 || !allow(taken, l.waiting[0]) {
 			break
@@ -86,10 +84,9 @@ func (ls *lanes) take(limit amount, most int, allow func(taken []piece, next pie
 		p := ls.takeFront(l, n)
 		taken = append(taken, p)
 		call = call.plus(p.amount())
-		if len(l.waiting) == 0 {
-			ls.chosen.pop()
-		} else {
-			heap.Fix(&ls.chosen, 0)
+		ls.chosen.pop()
+		if len(l.waiting) > 0 {
+			l.joinQueue(&ls.chosen)
 		}
 	}
 	for len(ls.chosen) > 0 {
@@ -124,7 +121,7 @@ func (ls *lanes) review(l *lane) {
 	case l.out > 0:
 	case len(l.waiting) > 0:
 		ls.readyAmount = ls.readyAmount.plus(l.amount)
-		ls.ready.push(l)
+		l.joinQueue(&ls.ready)
 	default:
 		delete(ls.byKey, l.key)
 	}

@@ -220,7 +220,7 @@ func (l *ledger) rewind(ordinal uint64, to refresher.Checkpoint) {
 // ranges returns all that is done with beyond the checkpoint.
 func (l *ledger) ranges() []doneRange { return l.withAhead(l.done.spans) }
 
-func (l *ledger) withAhead(spans []span) []doneRange {
+func (l *ledger) withAhead(spans []*span) []doneRange {
 	var ranges []doneRange
 	for _, s := range spans {
 		hasRecords := s.from.compare(placeOf(s.to)) <= 0

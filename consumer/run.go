@@ -57,7 +57,7 @@ func (c *Consumer) runShard(ctx context.Context, lease *coordinator.Lease) error
 		labels: metrics.Labels{Group: c.cfg.Group, Lease: lease.Key()},
 		held:   ctx, wanted: wanted, askedFor: asked,
 		over: make(chan struct{}), acked: pace.NewBell(), troubled: pace.NewBell(),
-		scheduler: newScheduler(&c.cfg, stored, &c.evidence, c.budget),
+		scheduler: newScheduler(&c.cfg, stored, &c.evidence, c.budget, time.Now()),
 		stepState: stepState{alarm: time.NewTimer(time.Hour)},
 		readState: readState{nextPageDue: time.Now()},
 		staging:   staging{stagedIdle: stored.Checkpoint.IdleUntil},
@@ -95,20 +95,14 @@ func (r *run) consume() error {
 	return nil
 }
 
-// open leaves the context live if it succeeds, since the handler may have tied work to it.
 func (r *run) open() error {
-	ctx, cancel := context.WithCancelCause(r.held)
-	err := r.watch(ctx, cancel, func(ctx context.Context) (err error) {
+	return r.newWatchdog().open(func(ctx context.Context) (err error) {
 		r.handler, err = r.cfg.OpenShard(ctx, r.shard)
+		if err == nil && r.handler == nil {
+			return errors.New("OpenShard returned no handler and no error")
+		}
 		return err
 	})
-	if err == nil && r.handler == nil {
-		err = errors.New("OpenShard returned no handler and no error")
-	}
-	if err != nil {
-		cancel(err)
-	}
-	return err
 }
 
 // part closes a shard that has been asked for or lost.
@@ -140,7 +134,7 @@ func (r *run) finish() error {
 }
 
 func (r *run) close(reason Reason) error {
-	return r.call(func(ctx context.Context) error { return r.handler.Close(ctx, reason) })
+	return r.newWatchdog().call(func(ctx context.Context) error { return r.handler.Close(ctx, reason) })
 }
 
 // awaitAcks waits until no commit is in doubt, and for the records that the handler

@@ -31,6 +31,7 @@ type scheduler struct {
 	cfg      *Config
 	evidence *evidence
 	budget   pressure
+	began    time.Time
 
 	ledger *ledger
 	sizer  sizer
@@ -58,9 +59,9 @@ type scheduler struct {
 	shedding
 }
 
-func newScheduler(cfg *Config, stored refresher.Progress, e *evidence, budget pressure) *scheduler {
+func newScheduler(cfg *Config, stored refresher.Progress, e *evidence, budget pressure, now time.Time) *scheduler {
 	return &scheduler{
-		cfg: cfg, evidence: e, budget: budget,
+		cfg: cfg, evidence: e, budget: budget, began: now,
 		ledger: newLedger(stored, cfg.ManualAck), sizer: newSizer(cfg), running: map[*job]bool{},
 	}
 }
@@ -173,7 +174,7 @@ func (s *scheduler) start(now time.Time) *job {
 func (s *scheduler) slotFree() bool { return s.opened && len(s.running) < s.cfg.Concurrency }
 
 func (s *scheduler) nextRetry(now time.Time, slots int) *job {
-	if s.asked || len(s.parked) == 0 || s.parked[0].retryAt.After(now) || s.retrying >= max(slots, 1) {
+	if s.asked || len(s.parked) == 0 || s.parked.first().retryAt.After(now) || s.retrying >= max(slots, 1) {
 		return nil
 	}
 	s.retrying++
@@ -263,7 +264,7 @@ func (s *scheduler) wakeAt(now time.Time) (at time.Time) {
 		}
 	}
 	if len(s.parked) > 0 {
-		consider(s.parked[0].retryAt)
+		consider(s.parked.first().retryAt)
 	}
 	if s.filling(now) {
 		consider(s.fillBy())

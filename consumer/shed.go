@@ -101,7 +101,7 @@ func (s *scheduler) shed(now time.Time) (rewound bool) {
 		return false
 	}
 	s.shedAfter = now.Add(lookAtBudgetEvery)
-	for _, j := range s.parked {
+	for j := range s.parked.all {
 		s.removeDone(j)
 	}
 	rewound = s.dropBeyond(share, now)
@@ -119,7 +119,7 @@ func (s *scheduler) idlePieces() (idle []*piece) {
 	for _, l := range s.lanes.byKey {
 		include(l.waiting)
 	}
-	for _, j := range s.parked {
+	for j := range s.parked.all {
 		include(j.pieces)
 		include(j.rest)
 	}
@@ -184,7 +184,7 @@ func (s *scheduler) rewind(ordinal uint64, lastKept *Record, now time.Time) {
 	}
 	parked := s.parked
 	s.parked = nil
-	for _, j := range parked {
+	for j := range parked.all {
 		if j.cause != nil && len(j.pieces) > 0 && j.pieces[0].first() >= ordinal {
 			s.dropped = append(s.dropped, droppedJob{j.pieces[0].records[0].place(), j.history})
 		}

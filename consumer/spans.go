@@ -18,7 +18,7 @@ type span struct {
 
 // sameLog reports whether one range of positions can stand for both spans. A
 // truncated log uses its offsets again, so that takes one epoch and no loss in between.
-func (s span) sameLog(other span) bool {
+func (s span) sameLog(other *span) bool {
 	return s.to.Epoch == other.to.Epoch && s.losses == other.losses
 }
 
@@ -28,7 +28,8 @@ type spanSet struct {
 	next       uint64
 	checkpoint refresher.Checkpoint
 	// spans are the later records, in order. Two touch only if they are not of the same log.
-	spans []span
+	// There can be thousands, which move up or down with most changes; hence pointers.
+	spans []*span
 }
 
 func (set *spanSet) add(s span) {
@@ -45,7 +46,7 @@ func (set *spanSet) add(s span) {
 func (set *spanSet) advance(s span) {
 	set.next, set.checkpoint = s.last+1, s.to
 	for len(set.spans) > 0 && set.spans[0].first <= set.next {
-		if joined := &set.spans[0]; joined.last >= set.next {
+		if joined := set.spans[0]; joined.last >= set.next {
 			set.next, set.checkpoint = joined.last+1, joined.to
 		}
 		set.spans = set.spans[1:]
@@ -74,7 +75,7 @@ func (set *spanSet) insert(s span) {
 			s.last, s.to = other.last, other.to
 		}
 	}
-	set.spans = slices.Replace(set.spans, start, end, s)
+	set.spans = slices.Replace(set.spans, start, end, &s)
 }
 
 // search returns the index of the first span that ends at or after an ordinal.
@@ -101,8 +102,8 @@ func (set *spanSet) end() uint64 {
 // size returns how many records are in the set.
 func (set *spanSet) size() uint64 {
 	size := set.next
-	for i := range set.spans {
-		size += set.spans[i].last - set.spans[i].first + 1
+	for _, s := range set.spans {
+		size += s.last - s.first + 1
 	}
 	return size
 }
@@ -117,7 +118,7 @@ func (set *spanSet) resumeAt(ordinal uint64) refresher.Checkpoint {
 }
 
 // cut removes the spans after an ordinal that is not in the set, and returns them.
-func (set *spanSet) cut(ordinal uint64) []span {
+func (set *spanSet) cut(ordinal uint64) []*span {
 	i := set.search(ordinal)
 	removed := set.spans[i:]
 	set.spans = slices.Clip(set.spans[:i])
