@@ -76,25 +76,30 @@ func (l *ledger) lose() {
 	l.beginReading(l.reading().losses + 1)
 }
 
-// number enters the records that have been read. It reports whether some are done with already.
-func (l *ledger) number(records []Record) (someDone bool) {
-	previous, reading := placeOf(l.last), l.reading()
+// number enters the records that have been read. It reports whether they are uniform: all of
+// one epoch, and none done with already. It adds up their bytes too, since for a quick handler
+// each pass over a page is a good part of the whole cost.
+func (l *ledger) number(records []Record) (bytes int64, uniform bool) {
+	uniform = true
+	previous, reading := &Record{Position: l.last.Position, SubSequence: l.last.SubSequence}, l.reading()
 	for i := range records {
 		r := &records[i]
 		r.reading, r.ordinal = reading, l.count
 		l.count++
-		r.whole = r.SubSequence > 0 && r.place() != previous.next()
-		previous = r.place()
+		r.whole = r.SubSequence > 0 && r.place() != previous.place().next()
+		previous = r
+		bytes += r.bytes()
+		uniform = uniform && r.Epoch == records[0].Epoch
 		if len(l.ahead) > 0 && l.reach(r.start(), r.place(), r.Epoch) {
 			l.complete(spanOf(records[i : i+1]))
 			l.longDoneEnd = l.count
-			someDone = true
+			uniform = false
 		}
 	}
 	if len(records) > 0 {
 		l.last = records[len(records)-1].Checkpoint()
 	}
-	return someDone
+	return bytes, uniform
 }
 
 // reach forgets the ranges up to a place. It reports whether the record that ends there lies wholly inside one.

@@ -23,8 +23,7 @@ type readState struct {
 // A fetched page holds its part of the budget until the scheduler frees that.
 type fetched struct {
 	Page
-	amount amount
-	claim  *claim
+	claim *claim
 }
 
 // read gives the scheduler pages when it wants them, until the shard is asked for or lost.
@@ -68,7 +67,7 @@ func (r *run) readFrom(ctx context.Context, from refresher.Checkpoint) {
 // addPage needs r.mu.
 func (r *run) addPage(page fetched, now time.Time) {
 	r.latestLag, r.nextPageDue = page.Lag, now.Add(page.Next)
-	r.scheduler.add(page, now)
+	page.claim.resize(r.scheduler.add(page, now))
 	if page.Lost != nil {
 		r.stageDone(nil) // the stored ranges must go no later than the checkpoint moves back
 	}
@@ -96,8 +95,6 @@ func (r *run) fetch(ctx context.Context, reader Reader) (page fetched, ok bool) 
 			return err
 		})
 		if err == nil {
-			page.amount = amountOf(page.Records)
-			page.claim.resize(page.amount.memory())
 			return nil
 		}
 		page.claim.release()

@@ -82,19 +82,19 @@ func newSizer(cfg *Config) sizer {
 	return z
 }
 
-// add takes in a page that has been read.
-func (s *scheduler) add(f fetched, now time.Time) {
+// add takes in a page that has been read, and returns the memory that it takes.
+func (s *scheduler) add(f fetched, now time.Time) (memory int64) {
 	if f.Lost != nil {
 		s.ledger.lose()
 		s.dropped = nil
 	}
-	someDone := s.ledger.number(f.Records)
-	page := &heldPage{at: now, lag: f.Lag, claim: f.claim, memory: f.amount.memory()}
+	bytes, uniform := s.ledger.number(f.Records)
+	page := &heldPage{at: now, lag: f.Lag, claim: f.claim, memory: amount{len(f.Records), bytes}.memory()}
 	var kept amount
-	for rest := (piece{records: f.Records, bytes: f.amount.bytes, page: page}); len(rest.records) > 0; {
+	for rest := (piece{records: f.Records, bytes: bytes, page: page}); len(rest.records) > 0; {
 		var p piece
-		p, rest = rest.split(s.pieceLength(rest.records, someDone))
-		if !someDone || !s.ledger.done.has(p.first()) {
+		p, rest = rest.split(s.pieceLength(rest.records, uniform))
+		if uniform || !s.ledger.done.has(p.first()) {
 			kept = kept.plus(p.amount())
 			s.enqueue(p)
 		}
@@ -110,15 +110,19 @@ func (s *scheduler) add(f fetched, now time.Time) {
 	s.ledger.idle(f.IdleUntil)
 	s.ended = f.End
 	s.forgetDropped()
+	return page.memory
 }
 
 // pieceLength returns how many of the first records belong in one piece.
-func (s *scheduler) pieceLength(records []Record, someDone bool) int {
-	key := s.laneKey(&records[0])
-	done := someDone && s.ledger.done.has(records[0].ordinal)
+func (s *scheduler) pieceLength(records []Record, uniform bool) int {
+	if uniform && !s.keyed() {
+		return len(records)
+	}
+	first, done := &records[0], &s.ledger.done
 	for n := 1; n < len(records); n++ {
 		r := &records[n]
-		if r.Epoch != records[0].Epoch || s.keyed() && s.laneKey(r) != key || someDone && s.ledger.done.has(r.ordinal) != done {
+		alike := uniform || r.Epoch == first.Epoch && done.has(r.ordinal) == done.has(first.ordinal)
+		if !alike || s.laneKey(r) != s.laneKey(first) {
 			return n
 		}
 	}

@@ -105,16 +105,24 @@ func (p *pipe) chunkSize() int {
 // awaitRoom waits until no more than a chunk is unread.
 func (p *pipe) awaitRoom(ctx context.Context) error {
 	backoff := pace.Backoff{Min: firstLook, Max: lookAtPipeEvery}
-	for {
+	for !p.keepingUp() {
 		unread, err := p.look()
-		// A reader that takes whole chunks quickly is paced by the pipe itself.
-		if size := p.chunkSize(); err != nil || unread <= int64(size) || size == flushSize {
+		if err != nil || unread <= int64(p.chunkSize()) {
 			return err
 		}
-		if !backoff.Wait(ctx) {
+		if !p.keepingUp() && !backoff.Wait(ctx) {
 			return context.Cause(ctx)
 		}
 	}
+	return nil
+}
+
+// keepingUp reports whether a recent look found the reader taking whole chunks quickly. The pipe
+// itself then paces the writes, and a look before each would only get in the reader's way.
+func (p *pipe) keepingUp() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pace >= flushSize && time.Since(p.lookedAt) < lookAtPipeEvery/4
 }
 
 // send makes a write, of so many bytes, with the lines of some records. One may be under way at a time.
