@@ -75,29 +75,21 @@ func (r *run) endInterval() {
 	r.stageDone(ranges)
 }
 
-// storeCheckpoints stores the progress at each interval if it has changed, even while the handler is blocked.
-func (r *run) storeCheckpoints(ctx context.Context, stored refresher.Progress) {
-	due := time.Tick(r.cfg.CheckpointEvery)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-due:
-		}
-		r.lease.Report("record not acknowledged", r.overdueAck())
-		r.endInterval()
-		reached := r.lease.Progress()
-		if !r.worthStoring(stored, reached) {
-			continue
-		}
-		err := r.lease.Update(ctx, nil)
-		if err == nil {
-			stored = reached
-		}
-		if ctx.Err() == nil && !errors.Is(err, coordinator.ErrNotHeld) {
-			r.lease.Report("cannot checkpoint", err)
-		}
+// storeProgress stores the progress if it has changed since it was last stored, and returns what is stored now.
+func (r *run) storeProgress(ctx context.Context, stored refresher.Progress) refresher.Progress {
+	r.endInterval()
+	reached := r.lease.Progress()
+	if !r.worthStoring(stored, reached) {
+		return stored
 	}
+	err := r.lease.Update(ctx, nil)
+	if ctx.Err() == nil && !errors.Is(err, coordinator.ErrNotHeld) {
+		r.lease.Report("cannot checkpoint", err)
+	}
+	if err != nil {
+		return stored
+	}
+	return reached
 }
 
 func (r *run) worthStoring(stored, reached refresher.Progress) bool {

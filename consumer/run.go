@@ -14,8 +14,8 @@ import (
 
 // A run takes one shard's records to its handler, for as long as its lease is held.
 // It surrounds a scheduler with goroutines: one that opens and closes the handler, one
-// for each call (call.go), and one each to read (read.go), keep time (tend.go) and
-// store checkpoints (checkpoint.go). They all reach it through step.
+// for each call (call.go), one that reads (read.go) and one that keeps time (tend.go).
+// They all reach it through step.
 type run struct {
 	cfg     *Config
 	stream  *stream
@@ -68,8 +68,7 @@ func (c *Consumer) runShard(ctx context.Context, lease *coordinator.Lease) error
 	if _, ok := s.source.(Mirror); ok {
 		defer c.mirrored.follow(r)()
 	}
-	r.goroutines.Go(func() { r.tend(running, stopReading) })
-	r.goroutines.Go(func() { r.storeCheckpoints(running, stored) })
+	r.goroutines.Go(func() { r.tend(running, stopReading, stored) })
 	r.goroutines.Go(r.read)
 	err = r.consume()
 	stop()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/shardlease/shardlease/refresher"
 )
 
 const (
@@ -14,10 +16,15 @@ const (
 )
 
 // tend tells the scheduler when time has passed, or the shard is asked for or lost.
-// It also keeps health up to date.
-func (r *run) tend(ctx context.Context, stopReading func()) {
+// It also stores checkpoints and keeps health up to date, even while the handler is blocked.
+func (r *run) tend(ctx context.Context, stopReading func(), stored refresher.Progress) {
 	tick := func(time.Time) {} // the step after any event is all that is needed
 	defer r.update(tick)
+	interval := time.Tick(r.cfg.CheckpointEvery)
+	// It holds what was last stored, except while a write is under way.
+	notStoring := make(chan refresher.Progress, 1)
+	notStoring <- stored
+
 	asked := r.askedFor
 	var parting <-chan time.Time
 	var shown problem
@@ -36,6 +43,13 @@ func (r *run) tend(ctx context.Context, stopReading func()) {
 			r.update(tick)
 		case <-r.troubled:
 			shown = r.showProblem(shown)
+		case <-interval:
+			r.lease.Report("record not acknowledged", r.overdueAck())
+			select {
+			case stored := <-notStoring:
+				r.goroutines.Go(func() { notStoring <- r.storeProgress(ctx, stored) })
+			default:
+			}
 		}
 	}
 }
