@@ -43,17 +43,22 @@ func BenchmarkDelivery(b *testing.B) {
 		b.Run(way.name, func(b *testing.B) {
 			ctx, stop := context.WithCancel(b.Context())
 			var handled atomic.Int64
-			count := func(records int) error {
+			count := func(records int) {
 				if handled.Add(int64(records)) >= int64(b.N) {
 					stop()
 				}
-				return nil
 			}
 			cfg := consumer.Config{Store: &memory.Store{}, Source: endless{source.New("s", "x"), names(way.keys)}, Concurrency: way.concurrency}
 			if way.batches {
-				cfg.Handler = func(_ context.Context, batch consumer.Batch) error { return count(len(batch.Records)) }
+				cfg.Handler = func(_ context.Context, batch consumer.Batch) error {
+					count(len(batch.Records))
+					return nil
+				}
 			} else {
-				cfg.RecordHandler = func(context.Context, *consumer.Shard, consumer.Record) error { return count(1) }
+				cfg.RecordHandler = func(context.Context, *consumer.Shard, consumer.Record) error {
+					count(1)
+					return nil
+				}
 			}
 			c, err := consumer.New(cfg)
 			check.OK(b, err)

@@ -140,7 +140,8 @@ func TestRecordThatDeadLetterRefusesGoesBackToTheHandler(t *testing.T) {
 
 func TestOnlyACommitsOwnWritesCountAgainstARecord(t *testing.T) {
 	for failure, counts := range map[error]bool{
-		refresher.ErrThrottled: false, faulty.ErrInjected: false, context.DeadlineExceeded: false, refresher.ErrRejected: true,
+		refresher.ErrThrottled: false, faulty.ErrInjected: false, context.DeadlineExceeded: false, refresher.ErrConflict: false,
+		refresher.ErrRejected: true,
 	} {
 		withRig(t, []string{"x"}, func(r *rig) {
 			var letters deadLetters

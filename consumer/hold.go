@@ -107,9 +107,10 @@ func (r *run) write(ctx context.Context, write func() error) error {
 	return err
 }
 
+// storeFailed includes a conflict on the lease's own row, as with an earlier write that landed late.
 func storeFailed(err error) bool {
-	return slices.ContainsFunc([]error{
-		refresher.ErrThrottled, refresher.ErrUnavailable, refresher.ErrTable, refresher.ErrDenied,
+	return !errors.Is(err, refresher.ErrRejected) && slices.ContainsFunc([]error{
+		refresher.ErrConflict, refresher.ErrThrottled, refresher.ErrUnavailable, refresher.ErrTable, refresher.ErrDenied,
 		coordinator.ErrNotHeld, context.DeadlineExceeded,
 	}, func(failure error) bool { return errors.Is(err, failure) })
 }
