@@ -27,7 +27,7 @@ RUNS ?= 20000
 soak:
 	go test -c -o bin/sim.test ./internal/sim
 	for half in 0 1; do echo $$(( $(SEED) + half * $(RUNS) / 2 )); done | GOMAXPROCS=1 \
-		xargs -P 2 -n 1 bin/sim.test -test.run 'Simulation$$' -test.timeout 0 -runs $$(( $(RUNS) / 2 )) -seed
+		xargs -P 2 -n 1 bin/sim.test -test.run 'Simulation$$|Consumers$$' -test.timeout 0 -runs $$(( $(RUNS) / 2 )) -seed
 
 mutants:
 	go test ./internal/sim -v -timeout 0 -run TestMutants -mutants
