@@ -100,13 +100,16 @@ func (c *cluster) await(what string, done func() bool) {
 }
 
 // put writes one record to each shard.
-func (c *cluster) put(data []byte) error {
+func (c *cluster) put(data []byte) error { return c.putKeyed(strconv.Itoa, data) }
+
+// putKeyed is put, with a key for each shard's number.
+func (c *cluster) putKeyed(key func(shard int) string, data []byte) error {
 	if c.topic != nil {
-		return c.putKafka(data)
+		return c.putKafka(key, data)
 	}
 	in := &kinesis.PutRecordsInput{StreamName: &c.stream}
 	for i, hashKey := range c.hashKeys {
-		in.Records = append(in.Records, types.PutRecordsRequestEntry{PartitionKey: aws.String(strconv.Itoa(i)), ExplicitHashKey: &hashKey, Data: data})
+		in.Records = append(in.Records, types.PutRecordsRequestEntry{PartitionKey: aws.String(key(i)), ExplicitHashKey: &hashKey, Data: data})
 	}
 	out, err := c.kinesis.PutRecords(c.Context(), in)
 	if err != nil {
@@ -169,6 +172,12 @@ func (c *cluster) awaitCounts(want ...int) {
 // printed ahead of an earlier one of its shard by the same process.
 func (c *cluster) awaitCaughtUp() (repeats int) {
 	c.Helper()
+	return c.awaitAll(func(d delivery) string { return d.by.id + " " + d.Shard })
+}
+
+// awaitAll is awaitCaughtUp, with the lines in order among those of one sequence.
+func (c *cluster) awaitAll(sequence func(delivery) string) (repeats int) {
+	c.Helper()
 	c.mu.Lock()
 	missing := maps.Clone(c.written)
 	c.mu.Unlock()
@@ -178,9 +187,9 @@ func (c *cluster) awaitCaughtUp() (repeats int) {
 		}
 		return len(missing) == 0
 	})
-	seen, latest := map[record]bool{}, map[[2]string]string{}
+	seen, latest := map[record]bool{}, map[string]string{}
 	for _, d := range c.printed() {
-		reader := [2]string{d.by.id, d.Shard}
+		reader := sequence(d)
 		if seen[d.record] {
 			repeats++
 		} else if before(d.Position, latest[reader]) {

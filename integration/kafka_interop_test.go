@@ -14,6 +14,7 @@ func TestKafkaFleet(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *cluster){"join": testJoin, "deploy": testDeploy, "kill": testKill, "freeze": testFreeze} {
 		t.Run(name, func(t *testing.T) { test(t, newKafkaCluster(t, broker, 64)) })
 	}
+	t.Run("stuck key", func(t *testing.T) { testStuckKey(t, newKafkaCluster(t, broker, 4)) })
 	t.Run("passwords and addresses", func(t *testing.T) {
 		c := newKafkaCluster(t, broker, 1)
 		c.brokers = broker.SASLAddress

@@ -34,10 +34,10 @@ func newKafkaCluster(t testing.TB, k testkafka.Kafka, partitions int) *cluster {
 	return c
 }
 
-func (c *cluster) putKafka(data []byte) error {
+func (c *cluster) putKafka(key func(shard int) string, data []byte) error {
 	records := make([]*kgo.Record, c.shards)
 	for i := range records {
-		records[i] = &kgo.Record{Partition: int32(i), Key: []byte(strconv.Itoa(i)), Value: data}
+		records[i] = &kgo.Record{Partition: int32(i), Key: []byte(key(i)), Value: data}
 	}
 	if err := c.topic.Produce(records...); err != nil {
 		return err

@@ -38,7 +38,7 @@ var buildKCL = sync.OnceValue(func() error {
 
 // buildJava compiles a program into dir, and copies its libraries there.
 func buildJava(pom, dir string, flags ...string) error {
-	args := append(flags, "-B", "-q", "-f", pom, "-Dout="+dir, "compile", "dependency:copy-dependencies")
+	args := append([]string{"-B", "-q", "-f", pom, "-Dout=" + dir, "compile", "dependency:copy-dependencies"}, flags...)
 	if out, err := exec.Command("mvn", args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("building %s: %w\n%s", pom, err, out)
 	}
