@@ -49,6 +49,8 @@ var (
 	epoch         time.Time
 	sequence      int64
 	lead          func(context.Context, int64)
+	callAPI       func(context.Context, string, []byte) error
+	upload        func(context.Context, string, []consumer.Record) error
 	addToTotal    func([]consumer.Record) types.TransactWriteItem
 )
 
