@@ -163,6 +163,7 @@ func TestNoMoreIsStartedThanAHandoffCanStore(t *testing.T) {
 			if handled := len(r.deliveries()); handled < 6000 || handled > 7000 {
 				r.Fatalf("%d records of the good key were handled", handled)
 			}
+			check.Equal(r, "named", a.reports("the other keys wait too"), true)
 			check.OK(r, a.stop())
 			r.start("b", atOnce(4))
 			r.checkKeys(20_000, 2)
@@ -238,4 +239,30 @@ func TestWhatCoversEarlierRecordsIsRefusedAndCostsNoRecord(t *testing.T) {
 		check.Is(r, w.Health()[0].Err, refresher.ErrInvalid, "Concurrency")
 		check.Equal(r, "dead letters", letters.get(), nil)
 	})
+}
+
+func TestKeyThatPausesItsBatchComesToHoldUpOnlyItself(t *testing.T) {
+	withRig(t, []string{"x"}, func(r *rig) {
+		r.putKeyed(1000, 100)
+		r.start("a", atOnce(4), inBatches(func(_ *consumer.Shard, record consumer.Record) error {
+			if record.Key == "77" {
+				return consumer.RetryAfter(errDown, time.Second)
+			}
+			return nil
+		}))
+		r.await(990, d)
+	})
+}
+
+func TestUploadsAreNoSlowerForConcurrency(t *testing.T) {
+	for _, concurrency := range []int{1, 4, 16} {
+		withRig(t, []string{"x"}, func(r *rig) {
+			random := rand.New(rand.NewPCG(1, 0))
+			for range 100_000 {
+				r.source.Put("x", strconv.Itoa(random.IntN(200)), nil)
+			}
+			r.start("a", atOnce(concurrency), taking(func(int) time.Duration { return 2 * time.Second }))
+			r.await(100_000, 24*time.Second)
+		})
+	}
 }

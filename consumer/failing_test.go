@@ -248,3 +248,23 @@ func TestAckWithAForeignRecordMarksNone(t *testing.T) {
 		check.Equal(r, "checkpoint", r.stored("x").Checkpoint.Position, "3")
 	})
 }
+
+func TestBriefRecoveryInAnOutageCondemnsNoWaitingRecord(t *testing.T) {
+	for shards, concurrency := range map[int]int{1: 16, 50: 1} {
+		withRig(t, names(shards), func(r *rig) {
+			var letters deadLetters
+			began := time.Now()
+			r.put(200/shards, names(shards)...)
+			r.start("a", letters.collect, atOnce(concurrency), eachRecord(func(*consumer.Shard, consumer.Record) error {
+				if since := time.Since(began); since > 2*time.Minute || since > time.Minute && since < 61*time.Second {
+					return nil
+				}
+				return errDown
+			}))
+			time.Sleep(3 * time.Minute)
+			if lost := len(letters.get()); lost > 5 {
+				r.Fatalf("%d dead letters from %d shards", lost, shards)
+			}
+		})
+	}
+}

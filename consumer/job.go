@@ -23,7 +23,7 @@ type job struct {
 
 	// again is set once it has been parked. The handler may have acknowledged some of its records.
 	again bool
-	began int64 // the current call, on the clock of the evidence
+	began mark // of the current call
 	spare *[]Record
 	history
 }
@@ -62,7 +62,7 @@ func (s *scheduler) begin(j *job) call {
 		return call{}
 	}
 	j.began = s.evidence.now()
-	j.witnessed = j.firstFailed > 0 && s.evidence.workedSince(j.firstFailed)
+	j.othersWorked = s.evidence.workedSince(j.failedAt)
 	c := call{records: s.lend(j), lag: j.pieces[len(j.pieces)-1].page.lag}
 	if j.givingUp {
 		c.giveUpFor = j.cause
@@ -73,9 +73,17 @@ func (s *scheduler) begin(j *job) call {
 // removeDone gathers all of a job's records in its pieces, but for those that have been acknowledged.
 func (s *scheduler) removeDone(j *job) {
 	all := slices.Concat(j.pieces, j.rest)
-	j.pieces, j.rest = nil, nil
-	for i, rest := range all {
-		for atStart := i == 0; len(rest.records) > 0; atStart = false {
+	if len(all) > 0 && s.ledger.done.has(all[0].first()) {
+		// The failures so far are not to be held against the record that is first now.
+		j.history = history{cause: j.cause, failingSince: j.failingSince, retryAt: j.retryAt}
+	}
+	j.pieces, j.rest = s.withoutDone(all), nil
+}
+
+// withoutDone retires those records of a job's pieces that have been acknowledged, and returns the others.
+func (s *scheduler) withoutDone(pieces []piece) (others []piece) {
+	for _, rest := range pieces {
+		for len(rest.records) > 0 {
 			done := s.ledger.done.has(rest.first())
 			n := 1
 			for n < len(rest.records) && s.ledger.done.has(rest.records[n].ordinal) == done {
@@ -83,17 +91,14 @@ func (s *scheduler) removeDone(j *job) {
 			}
 			var p piece
 			p, rest = rest.split(n)
-			if !done {
-				j.pieces = append(j.pieces, p)
-				continue
-			}
-			s.retire(p)
-			if atStart {
-				// The failures so far are not to be held against the record that is first now.
-				j.history = history{cause: j.cause, failingSince: j.failingSince, retryAt: j.retryAt}
+			if done {
+				s.retire(p)
+			} else {
+				others = append(others, p)
 			}
 		}
 	}
+	return others
 }
 
 var spares = sync.Pool{New: func() any { return new([]Record) }}
@@ -133,18 +138,17 @@ func (s *scheduler) finish(j *job, r result, now time.Time) {
 	case j.givingUp:
 		s.finishDeadLetter(j, r.err, now)
 	case r.err != nil:
+		s.resize(total(j.pieces).records, r)
 		s.failed(j, r, now)
 	default:
-		s.succeeded(j, r.took)
+		s.resize(total(j.pieces).records, r)
+		s.succeeded(j)
 	}
 	j.spare = nil // unless it went back to the pool, the job's records are in it
 }
 
-func (s *scheduler) succeeded(j *job, took time.Duration) {
-	records := total(j.pieces).records
-	s.sizer.succeeded(sample{records, took})
-	s.quick = took < quickCall
-	s.noteSuccess(j, records)
+func (s *scheduler) succeeded(j *job) {
+	s.noteSuccess(j, total(j.pieces).records)
 	for _, p := range j.pieces {
 		s.ledger.accepted.add(spanOf(p.records))
 	}

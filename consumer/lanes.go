@@ -64,11 +64,16 @@ func (ls *lanes) push(p piece) {
 // oldest returns the first piece that could start. Some lane must be ready.
 func (ls *lanes) oldest() piece { return ls.ready.first().waiting[0] }
 
-// take removes the records for one call, oldest first. It uses as few lanes as fill
-// the call, and no more than most. It stops at a piece that allow refuses.
-func (ls *lanes) take(limit amount, most int, allow func(taken []piece, next piece) bool) (taken []piece) {
+// A spread chooses ready lanes for a call, oldest first: up to so many, or until they have enough between them.
+type spread struct {
+	lanes  int
+	enough amount
+}
+
+// take removes the records for one call from the chosen lanes, oldest first. It stops at a piece that allow refuses.
+func (ls *lanes) take(limit amount, over spread, allow func(taken []piece, next piece) bool) (taken []piece) {
 	var offered amount
-	for len(ls.ready) > 0 && len(ls.chosen) < most && !offered.reaches(limit) {
+	for len(ls.ready) > 0 && len(ls.chosen) < over.lanes && !offered.reaches(over.enough) {
 		l := ls.ready.pop()
 		ls.readyAmount = ls.readyAmount.minus(l.amount)
 		offered = offered.plus(l.amount)

@@ -25,11 +25,13 @@ type ledger struct {
 
 	// readings are those that a rewind can still shorten. The last is the current one.
 	readings []*reading
-	// afterLoss is the ordinal after the first that was read since the latest loss of data.
+	// afterLoss is how far back a rewind may go: past the latest loss of data, and one ordinal more,
+	// so that the checkpoint from which it reads is of the log as it is now.
 	afterLoss uint64
 	// ackedEnd is the ordinal after the last that the handler itself has acknowledged.
 	ackedEnd uint64
-	// longDoneEnd is the ordinal after the last that was done with before this checkpoint interval.
+	// longDoneEnd is where the records ended that were done with when this checkpoint interval began,
+	// or by an earlier holder. A checkpoint that is still short of it is being held back.
 	longDoneEnd uint64
 }
 
@@ -90,7 +92,7 @@ func (l *ledger) number(records []Record) (bytes int64, uniform bool) {
 		previous = r
 		bytes += r.bytes()
 		uniform = uniform && r.Epoch == records[0].Epoch
-		if len(l.ahead) > 0 && l.reach(r.start(), r.place(), r.Epoch) {
+		if len(l.ahead) > 0 && l.skip(r.start(), r.place(), r.Epoch) {
 			l.complete(spanOf(records[i : i+1]))
 			l.longDoneEnd = l.count
 			uniform = false
@@ -102,8 +104,8 @@ func (l *ledger) number(records []Record) (bytes int64, uniform bool) {
 	return bytes, uniform
 }
 
-// reach forgets the ranges up to a place. It reports whether the record that ends there lies wholly inside one.
-func (l *ledger) reach(from, to place, epoch int32) bool {
+// skip forgets the ranges up to a place, which has now been read. It reports whether the record that ends there lies wholly inside one.
+func (l *ledger) skip(from, to place, epoch int32) bool {
 	for len(l.ahead) > 0 && l.ahead[0].to.compare(to) < 0 {
 		l.ahead = l.ahead[1:]
 	}
@@ -122,8 +124,9 @@ func (l *ledger) reach(from, to place, epoch int32) bool {
 // pass enters a place without a record, to which the checkpoint moves once all before it is done with.
 func (l *ledger) pass(to refresher.Checkpoint) {
 	at := placeOf(to)
-	l.reach(at, at, to.Epoch)
-	// The span begins after its place, where a record that is not done with may be.
+	l.skip(at, at, to.Epoch)
+	// After a truncation the place can be that of an earlier record, which may not be done with.
+	// So the span's range leaves the place itself out.
 	l.complete(span{first: l.count, last: l.count, from: at.next(), to: to, losses: l.reading().losses})
 	l.count++
 	l.last = to

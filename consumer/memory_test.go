@@ -132,3 +132,44 @@ func TestStuckKeyDoesNotKeepTheOtherKeysPagesInMemory(t *testing.T) {
 		r.await(2000-40, time.Second)
 	})
 }
+
+func TestRecordThatIsReadAgainGetsItsRetryThoughMemoryStaysShort(t *testing.T) {
+	withRig(t, names(30), func(r *rig) {
+		var failed atomic.Bool
+		r.fill(12, 100<<10, names(30)...)
+		r.start("a", readAhead(1<<20), batching(1, 0, 0), handler(func(_ context.Context, batch consumer.Batch) error {
+			if batch.Shard.ID == "0" && !failed.Swap(true) {
+				return errDown
+			}
+			if batch.Shard.ID != "0" {
+				time.Sleep(30 * time.Second)
+			}
+			return nil
+		}))
+		time.Sleep(10 * time.Minute)
+		check.Equal(r, "it has gone on", len(r.positions("", "0")) > 0, true)
+	})
+}
+
+func TestRecordsThatAreAcknowledgedDuringASmallerRetryAreNotReadAgain(t *testing.T) {
+	withRig(t, names(12), func(r *rig) {
+		var first []consumer.Record
+		r.fill(10, 90<<10, "0")
+		r.start("a", readAhead(8<<20), batching(10, 0, time.Second), handler(func(_ context.Context, batch consumer.Batch) error {
+			switch {
+			case batch.Shard.ID != "0":
+				time.Sleep(20 * time.Second)
+				return nil
+			case len(batch.Records) == 10:
+				first = slices.Clone(batch.Records)
+				return errDown
+			}
+			err := batch.Shard.Ack(first...)
+			r.fill(4, 400<<10, names(12)[1:]...)
+			time.Sleep(8 * time.Second)
+			return err
+		}))
+		time.Sleep(5 * time.Minute)
+		check.Equal(r, "records", r.positions("", "0"), span(1, 5))
+	})
+}

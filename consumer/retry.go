@@ -34,10 +34,11 @@ type history struct {
 
 	// attempts counts the failures of the same records, which are size in number.
 	attempts, size int
-	// firstFailed is when a call with these records among its own first failed, on the clock of the evidence.
-	firstFailed int64
-	// witnessed says that the handler worked on other records between then and the latest call.
-	witnessed bool
+	// othersWorked says that the handler succeeded on other records between the failure
+	// at failedAt and the latest call. owed is how many more such calls giving up needs.
+	failedAt     mark
+	othersWorked bool
+	owed         int
 
 	// suspects, unless 0, says that a bad record is among this many of the job's first.
 	// Each call then takes half of them.
@@ -48,7 +49,7 @@ type history struct {
 
 // narrowed returns what carries over to a part of the records that failed.
 func (h history) narrowed() history {
-	return history{cause: h.cause, failingSince: h.failingSince, firstFailed: h.firstFailed}
+	return history{cause: h.cause, failingSince: h.failingSince, failedAt: h.failedAt}
 }
 
 // failures is the part of a scheduler that knows what is going wrong.
@@ -56,8 +57,8 @@ type failures struct {
 	failing int // jobs
 	// problem is the latest that is worth reporting. It stands while anything is failing.
 	problem *problem
-	// guessing is set from a dead letter that used up the guess until the next call has returned.
-	guessing bool
+	// guessed is set from a dead letter that used up the guess until the next call has returned.
+	guessed bool
 }
 
 type problem struct {
@@ -92,10 +93,9 @@ func (s *scheduler) restart(j *job) {
 // noteSuccess learns from a call of so many records that returned nil.
 func (s *scheduler) noteSuccess(j *job, records int) {
 	s.evidence.succeeded(j.began)
-	if s.guessing {
-		// In an outage the call after a dead letter would have failed too.
+	if s.guessed {
 		s.evidence.refund()
-		s.guessing = false
+		s.guessed = false
 	}
 	// Records that succeed after failing show that there was no bad one to look for.
 	recovered := j.attempts > 0 && j.size == records
@@ -109,50 +109,48 @@ func (s *scheduler) noteSuccess(j *job, records int) {
 
 // failed decides what becomes of a job whose call of the handler returned an error.
 func (s *scheduler) failed(j *job, r result, now time.Time) {
-	records := total(j.pieces).records
-	s.sizer.failed(sample{records, r.took}, r.stalled)
-	s.quick, s.guessing = false, false
+	s.guessed = false
 	if j.cause == nil {
 		j.failingSince = now
 	}
 	s.setCause(j, r.err)
+	failure := s.evidence.failed()
 
-	if _, paused := errors.AsType[retryError](r.err); paused || r.blameless {
-		s.postpone(j, r.err, now)
-		return
+	_, paused := errors.AsType[retryError](r.err)
+	excused := paused || r.blameless
+	permanent := !excused && s.cfg.DeadLetter != nil && isPermanent(r.err)
+	records, exhausted := total(j.pieces).records, false
+	if !excused {
+		j.countAttempt(records)
+		exhausted = permanent || j.attempts >= s.cfg.Attempts
 	}
-	j.countAttempt(records, s.evidence.failed())
-	permanent := s.cfg.DeadLetter != nil && isPermanent(r.err)
-	exhausted := permanent || j.attempts >= s.cfg.Attempts
-	if records == 1 && exhausted && s.giveUp(j, permanent, now) {
+	if !excused || s.keyed() && records > 1 {
+		j.failedAt = cmp.Or(j.failedAt, failure)
+	}
+	if records == 1 && exhausted && s.giveUp(j, permanent, failure, now) {
 		s.park(j)
 		return
 	}
 
-	other := s.splitByKey(j, permanent)
-	if other == nil && records > 1 && (exhausted || j.suspects > 0) {
+	parts := s.splitByKey(j, permanent, failure)
+	if narrow := exhausted || !excused && j.suspects > 0; narrow && len(parts) == 1 && records > 1 {
 		j.suspects = records
 		j.backoff.Reset()
 	}
-	jobs := []*job{j}
-	if other != nil {
-		jobs = append(jobs, other)
-	}
-	for _, j := range jobs {
+	for _, part := range parts {
 		if permanent {
-			s.park(j)
+			s.park(part)
 		} else {
-			s.postpone(j, r.err, now)
+			s.postpone(part, r.err, now)
 		}
 	}
 }
 
-func (j *job) countAttempt(records int, at int64) {
+func (j *job) countAttempt(records int) {
 	if records != j.size {
 		j.attempts, j.size = 0, records
 	}
 	j.attempts++
-	j.firstFailed = cmp.Or(j.firstFailed, at)
 }
 
 // postpone parks a job for as long as its error asks, or else for a delay that grows.
@@ -166,6 +164,9 @@ func (s *scheduler) postpone(j *job, err error, now time.Time) {
 	} else {
 		j.retryAt = now.Add(j.backoff.Next())
 	}
+	if s.rangesLeft() <= 0 && len(s.lanes.ready) > 0 {
+		err = fmt.Errorf("%w; the other keys wait too, as no more can be stored as done beyond it", err)
+	}
 	switch {
 	case !paused:
 		s.problem = &problem{problemHandler, err}
@@ -175,41 +176,12 @@ func (s *scheduler) postpone(j *job, err error, now time.Time) {
 	s.park(j)
 }
 
-// giveUp reports whether a record that has had its attempts is now to go to the dead-letter callback.
-func (s *scheduler) giveUp(j *job, permanent bool, now time.Time) bool {
-	if s.cfg.DeadLetter == nil {
-		return false
-	}
-	// A record uses up the guess even if it has no need to, since the evidence may be from just before an outage.
-	j.guessed = !permanent && s.evidence.guess(now)
-	j.givingUp = permanent || j.witnessed || j.guessed
-	if j.givingUp {
-		j.suspects = 1
-	}
-	return j.givingUp
-}
-
-// finishDeadLetter takes in the callback's answer. After a refusal the handler gets the record again.
-func (s *scheduler) finishDeadLetter(j *job, refusal error, now time.Time) {
-	if refusal != nil {
-		if j.guessed {
-			s.evidence.refund()
-		}
-		j.givingUp = false
-		s.postpone(j, fmt.Errorf("%w; and the dead-letter callback: %w", j.cause, refusal), now)
-		return
-	}
-	s.guessing = j.guessed
-	s.ledger.complete(spanOf(j.pieces[0].records))
-	s.restart(j)
-	s.endCall(j)
-}
-
-// splitByKey moves half of a failed job's keys to a new job, so that a bad key comes
-// to hold up only itself. It returns nil if it leaves the job whole.
-func (s *scheduler) splitByKey(j *job, permanent bool) *job {
-	if !s.keyed() || s.failing >= maxBlindSplits && !permanent && !j.witnessed {
-		return nil
+// splitByKey divides a job that has just failed, at a mark, into two with half of its keys
+// each, so that a bad key comes to hold up only itself. Or it returns the job alone.
+func (s *scheduler) splitByKey(j *job, permanent bool, failure mark) []*job {
+	whole := []*job{j}
+	if !s.keyed() || s.failing >= maxBlindSplits && !permanent && !j.othersWorked {
+		return whole
 	}
 	all := slices.Concat(j.pieces, j.rest)
 	order := map[*lane]int{}
@@ -219,7 +191,7 @@ func (s *scheduler) splitByKey(j *job, permanent bool) *job {
 		}
 	}
 	if len(order) == 1 {
-		return nil
+		return whole
 	}
 	var halves [2]job
 	for _, p := range all {
@@ -231,13 +203,13 @@ func (s *scheduler) splitByKey(j *job, permanent bool) *job {
 	}
 	more := halves[0].ranges + halves[1].ranges - j.ranges
 	if more > max(s.rangesLeft(), 0) {
-		return nil
+		return whole
 	}
 	s.ranges += more
 	s.failing++
 	for i := range halves {
 		halves[i].history = j.narrowed()
+		halves[i].failedAt = failure
 	}
-	*j = halves[0]
-	return &halves[1]
+	return []*job{&halves[0], &halves[1]}
 }

@@ -57,7 +57,7 @@ func (c *Consumer) runShard(ctx context.Context, lease *coordinator.Lease) error
 		labels: metrics.Labels{Group: c.cfg.Group, Lease: lease.Key()},
 		held:   ctx, wanted: wanted, askedFor: asked,
 		over: make(chan struct{}), acked: pace.NewBell(), troubled: pace.NewBell(),
-		scheduler: newScheduler(&c.cfg, stored, &c.evidence, c.budget, time.Now()),
+		scheduler: newScheduler(surroundings{&c.cfg, &c.evidence, c.budget, &s.filledLimit}, stored, time.Now()),
 		stepState: stepState{alarm: time.NewTimer(time.Hour)},
 		readState: readState{nextPageDue: time.Now()},
 		staging:   staging{stagedIdle: stored.Checkpoint.IdleUntil},

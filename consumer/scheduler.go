@@ -1,20 +1,11 @@
 package consumer
 
 import (
-	"cmp"
-	"math"
+	"sync/atomic"
 	"time"
 
-	"github.com/shardlease/shardlease/coordinator"
+	"github.com/shardlease/shardlease/internal/sizer"
 	"github.com/shardlease/shardlease/refresher"
-)
-
-const (
-	// The part of a call's time that grows with its records is kept near this.
-	callTarget = time.Second
-	// A handler that acknowledges by itself most likely buffers, and keeps what it has
-	// acknowledged even if it is cut short. Any other's first call has one record.
-	firstManualCall = 10
 )
 
 // A scheduler stands between the pages of one shard and its handler. It decides
@@ -25,16 +16,14 @@ const (
 // feeds it events under one lock, and carries out what it decides.
 //
 // A record goes from its page into a lane (lanes.go), and from there into a job
-// (job.go), which is called until it has succeeded or been given up (retry.go).
-// The ledger then moves the checkpoint. shed.go keeps all this within the budget.
+// (job.go, sizing.go), which is called until it has succeeded (retry.go) or been given up
+// (giveup.go). The ledger then moves the checkpoint. shed.go keeps all this within the budget.
 type scheduler struct {
-	cfg      *Config
-	evidence *evidence
-	budget   pressure
-	began    time.Time
+	surroundings
+	began time.Time
 
 	ledger *ledger
-	sizer  sizer
+	sizer  sizer.Sizer
 	memory heldPages
 	lanes  lanes
 
@@ -43,6 +32,8 @@ type scheduler struct {
 	retrying int         // of the running jobs, those that had been parked
 	// ranges is how many the jobs could add to the ledger. They must all fit in what a handoff stores.
 	ranges int
+	// shortOfRanges is set when a call has been kept smaller for that, until the backlog is gone.
+	shortOfRanges bool
 
 	opened  bool // the handler is ready for calls
 	asked   bool // the shard is being handed over
@@ -59,27 +50,20 @@ type scheduler struct {
 	shedding
 }
 
-func newScheduler(cfg *Config, stored refresher.Progress, e *evidence, budget pressure, now time.Time) *scheduler {
-	return &scheduler{
-		cfg: cfg, evidence: e, budget: budget, began: now,
-		ledger: newLedger(stored, cfg.ManualAck), sizer: newSizer(cfg), running: map[*job]bool{},
-	}
+// surroundings are what a scheduler shares with those of other shards.
+type surroundings struct {
+	cfg      *Config
+	evidence *evidence
+	budget   pressure
+	// filledLimit is the latest limit on a call with BatchWait, in any shard of the stream.
+	filledLimit *atomic.Int64
 }
 
-func newSizer(cfg *Config) sizer {
-	// A call should end well before either of these cuts it short.
-	safe := min(cfg.StallLimit, cmp.Or(cfg.HandoffTimeout, coordinator.DefaultHandoffTimeout)) / 3
-	z := sizer{target: min(callTarget, safe), ceiling: safe, most: cmp.Or(cfg.BatchSize, math.MaxInt32/maxGrowth)}
-	switch {
-	case cfg.BatchWait > 0:
-		z.target, z.filling = safe, true
-		z.setLimit(z.most)
-	case cfg.ManualAck:
-		z.setLimit(firstManualCall)
-	default:
-		z.setLimit(1)
+func newScheduler(shared surroundings, stored refresher.Progress, now time.Time) *scheduler {
+	return &scheduler{
+		surroundings: shared, began: now, running: map[*job]bool{},
+		ledger: newLedger(stored, shared.cfg.ManualAck), sizer: newSizer(shared.cfg, int(shared.filledLimit.Load())),
 	}
-	return z
 }
 
 // add takes in a page that has been read, and returns the memory that it takes.
@@ -191,18 +175,14 @@ func (s *scheduler) nextFresh(now time.Time) *job {
 	if len(s.lanes.ready) == 0 || leftToNextHolder || s.filling(now) {
 		return nil
 	}
-	// A call that took every key would leave the other slots idle.
-	mostLanes := (len(s.lanes.byKey) + s.cfg.Concurrency - 1) / s.cfg.Concurrency
-	if s.cfg.BatchWait > 0 {
-		mostLanes = len(s.lanes.byKey)
-	}
 	// The oldest record adds no range, so it can always start.
 	ranges, left := 0, s.rangesLeft()
-	pieces := s.lanes.take(s.limit(), mostLanes, func(taken []piece, next piece) bool {
+	pieces := s.lanes.take(s.limit(), s.spread(), func(taken []piece, next piece) bool {
 		if !s.addsRange(taken, next) {
 			return true
 		}
 		if ranges >= left {
+			s.shortOfRanges = true
 			return false
 		}
 		ranges++
@@ -216,11 +196,6 @@ func (s *scheduler) nextFresh(now time.Time) *job {
 	}
 	s.ranges += ranges
 	return &job{pieces: pieces, ranges: ranges}
-}
-
-// limit returns the most that a call may have.
-func (s *scheduler) limit() amount {
-	return amount{s.sizer.limit, cmp.Or(s.cfg.BatchBytes, math.MaxInt64)}
 }
 
 // filling reports whether the records that could start are to wait for more.

@@ -69,14 +69,16 @@ func (s *scheduler) pageLimit() int64 {
 	if s.quick || s.recordMemory == 0 {
 		return math.MaxInt64
 	}
-	records := callsInAPage * float64(s.sizer.limit) * float64(s.cfg.Concurrency)
+	records := callsInAPage * float64(s.sizer.Limit()) * float64(s.cfg.Concurrency)
 	return max(s.budget.share(), int64(min(records*float64(s.recordMemory), float64(s.cfg.ReadAhead))))
 }
 
 // starved reports whether a call could start, but every record waits behind another.
 func (s *scheduler) starved() bool { return s.slotFree() && len(s.lanes.ready) == 0 }
 
-// tidy frees the pages that a few waiting records keep in use, once they stand in the way of reading.
+// tidy copies waiting records out of their pages, if those are mostly handled and the shard has
+// nothing to start. A stuck key has a few records on every page, and would otherwise keep them all
+// in memory until the budget allowed no further read.
 func (s *scheduler) tidy() {
 	if s.starved() && s.memory.wasteful() && !s.budget.roomy() {
 		s.copyOutIdle()
@@ -101,8 +103,12 @@ func (s *scheduler) shed(now time.Time) (rewound bool) {
 		return false
 	}
 	s.shedAfter = now.Add(lookAtBudgetEvery)
+	// A rewind must be to a record that is not done with, and the handler can acknowledge any that it has seen.
 	for j := range s.parked.all {
 		s.removeDone(j)
+	}
+	for j := range s.running {
+		j.rest = s.withoutDone(j.rest)
 	}
 	rewound = s.dropBeyond(share, now)
 	s.copyOutIdle()

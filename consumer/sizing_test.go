@@ -218,3 +218,17 @@ func TestBatchesThatTogetherExceedReadAheadGoEarly(t *testing.T) {
 		})
 	}
 }
+
+func TestSlowHandlerThatWaitsForBatchesFinishesThoughItIgnoresItsContext(t *testing.T) {
+	for size, limit := range map[int]time.Duration{0: 450 * time.Second, 11_000: 20 * time.Minute} {
+		withRig(t, []string{"x"}, func(r *rig) {
+			r.put(11_000, "x")
+			r.start("a", batching(size, 0, time.Second), handler(func(_ context.Context, batch consumer.Batch) error {
+				time.Sleep(time.Duration(len(batch.Records)) * 40 * time.Millisecond)
+				return nil
+			}))
+			time.Sleep(limit)
+			check.Equal(r, "checkpoint", r.stored("x").Checkpoint.Position, "11000")
+		})
+	}
+}

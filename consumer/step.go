@@ -31,13 +31,19 @@ func (r *run) step(event func(now time.Time), free bool) (own *job) {
 	s.asked = pace.Closed(r.askedFor)
 	event(now)
 	_ = r.stageCheckpoint() // fails only if the lease is gone
-	r.makeRoom(now)
-	for j := s.start(now); j != nil; j = s.start(now) {
-		if free && own == nil {
-			own = j
-		} else {
-			r.goroutines.Go(func() { r.work(j) })
+	startCalls := func() {
+		for j := s.start(now); j != nil; j = s.start(now) {
+			if free && own == nil {
+				own = j
+			} else {
+				r.goroutines.Go(func() { r.work(j) })
+			}
 		}
+	}
+	// Calls start first, or a record that has just been read again could be dropped again without one.
+	startCalls()
+	if r.makeRoom(now) {
+		startCalls()
 	}
 	s.tidy()
 	over := s.over() && !pace.Closed(r.over)
@@ -58,13 +64,17 @@ func (r *run) step(event func(now time.Time), free bool) (own *job) {
 	return own
 }
 
-// makeRoom needs r.mu. It drops nothing while a commit is in doubt, whose records
-// would be delivered again though it turned out to have covered them.
-func (r *run) makeRoom(now time.Time) {
-	if r.scheduler.mustShed(now) && !r.lease.InDoubt() && r.scheduler.shed(now) {
+// makeRoom reports whether it had the scheduler give memory back. It does not while a commit is in
+// doubt, whose records would be delivered again though it turned out to have covered them. It needs r.mu.
+func (r *run) makeRoom(now time.Time) bool {
+	if !r.scheduler.mustShed(now) || r.lease.InDoubt() {
+		return false
+	}
+	if rewound := r.scheduler.shed(now); rewound {
 		r.committed.Store(nil)
 		r.stopReader()
 	}
+	return true
 }
 
 // account brings the budget up to date with what the scheduler holds. It needs r.mu.

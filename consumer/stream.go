@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardlease/shardlease/coordinator"
@@ -36,6 +37,8 @@ type stream struct {
 	tableCreated time.Time
 	id           string
 	start        refresher.Checkpoint
+
+	filledLimit atomic.Int64 // for its shards' schedulers
 
 	state     sync.Mutex
 	pinned    refresher.Progress // of its row

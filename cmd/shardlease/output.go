@@ -97,7 +97,7 @@ func (o *lineWriter) flush(ctx context.Context, shard *consumer.Shard, records [
 	if o.pipe == nil {
 		return write()
 	}
-	if err := o.pipe.awaitRoom(ctx); err != nil {
+	if err := o.pipe.awaitRoom(ctx, len(lines)); err != nil {
 		return err
 	}
 	return o.pipe.send(shard, records, len(lines), write)

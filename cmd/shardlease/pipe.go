@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"syscall"
@@ -11,12 +10,15 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/sizer"
 )
 
 const (
 	// The pipe is given about this much of the reader's work at a time. A full
 	// pipe could take a slow reader minutes, which a handoff would have to wait for.
 	pipeAhead = 200 * time.Millisecond
+	// A reader that takes about as long however much it has read gets more, up to this.
+	longestTurn = 10 * time.Second
 	// At a handoff, the last lines count once the reader has outlived them by this long.
 	handoffMoment = 100 * time.Millisecond
 	// A reader that was signalled together with this process has this long to die of it.
@@ -60,11 +62,18 @@ type pipe struct {
 	pending    []chunk // in the order of their lines
 	signalled  time.Time
 
-	// The reader is working on so many bytes, which it took at takenAt.
-	working int64
-	takenAt time.Time
-	// pace is the bytes that it has got through lately. They fade over pipeAhead.
-	pace float64
+	// sizer limits the bytes in the pipe. Its calls are the reader's turns, from one read to the next.
+	sizer sizer.Sizer
+	// The current turn began with so many bytes at turnBegan. That is zero if the reader may
+	// since have had to wait for lines, so that the turn's length would say nothing about it.
+	turnBytes int
+	turnBegan time.Time
+}
+
+func newPipe(end pipeEnd, outlive time.Duration) *pipe {
+	p := &pipe{end: end, outlive: outlive, sizer: sizer.Sizer{Target: pipeAhead, Ceiling: longestTurn, Least: 1, Most: flushSize}}
+	p.sizer.SetLimit(1)
+	return p
 }
 
 // A chunk is the records of one write.
@@ -99,15 +108,15 @@ func (p *pipe) noteSignal() {
 func (p *pipe) chunkSize() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return int(min(p.pace, flushSize))
+	return p.sizer.Limit()
 }
 
-// awaitRoom waits until no more than a chunk is unread.
-func (p *pipe) awaitRoom(ctx context.Context) error {
+// awaitRoom waits until so many bytes would leave no more than a chunk unread, or the pipe is empty.
+func (p *pipe) awaitRoom(ctx context.Context, size int) error {
 	backoff := pace.Backoff{Min: firstLook, Max: lookAtPipeEvery}
 	for !p.keepingUp() {
 		unread, err := p.look()
-		if err != nil || unread <= int64(p.chunkSize()) {
+		if err != nil || unread == 0 || unread+int64(size) <= int64(p.chunkSize()) {
 			return err
 		}
 		if !p.keepingUp() && !backoff.Wait(ctx) {
@@ -122,13 +131,17 @@ func (p *pipe) awaitRoom(ctx context.Context) error {
 func (p *pipe) keepingUp() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.pace >= flushSize && time.Since(p.lookedAt) < lookAtPipeEvery/4
+	return p.sizer.Limit() == flushSize && time.Since(p.lookedAt) < lookAtPipeEvery/4
 }
 
 // send makes a write, of so many bytes, with the lines of some records. One may be under way at a time.
 func (p *pipe) send(shard *consumer.Shard, records []consumer.Record, size int, write func() error) error {
 	p.mu.Lock()
+	if !p.emptySince.IsZero() && time.Since(p.emptySince) > lookAtPipeEvery {
+		p.turnBegan = time.Time{}
+	}
 	p.writing, p.emptySince = true, time.Time{}
+	p.sizer.Least = min(size/len(records), flushSize) // one line
 	p.mu.Unlock()
 	if err := write(); err != nil {
 		return err // how much was written is not known, so nothing more can be concluded
@@ -174,9 +187,10 @@ func (p *pipe) noteTaken(taken int64) {
 			c.takenAt = now
 		}
 	}
-	fading := math.Exp(-float64(now.Sub(p.takenAt)) / float64(pipeAhead))
-	p.pace = (p.pace + float64(p.working)) * fading
-	p.working, p.takenAt = taken-p.taken, now
+	if !p.turnBegan.IsZero() {
+		p.sizer.Succeeded(sizer.Call{Size: p.turnBytes, Took: now.Sub(p.turnBegan)})
+	}
+	p.turnBytes, p.turnBegan = int(taken-p.taken), now
 	p.taken = taken
 	if taken == p.written {
 		p.emptySince = now

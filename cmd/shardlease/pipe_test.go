@@ -89,6 +89,8 @@ type pipeRig struct {
 	store  *memory.Store
 	source *source.Source
 	lines  int
+	// perRead is how long prog takes after each read, whatever it got.
+	perRead time.Duration
 
 	mu        sync.Mutex
 	processed map[string]int
@@ -120,7 +122,11 @@ func (r *pipeRig) start(perLine time.Duration, diesAfter int) pipeline {
 	var running sync.WaitGroup
 	running.Go(func() {
 		for in, n := bufio.NewReaderSize(p, 64<<10), 1; ; n++ {
+			reads := in.Buffered() == 0
 			line, err := in.ReadString('\n')
+			if reads {
+				time.Sleep(r.perRead)
+			}
 			if err != nil || p.awaitClosed(perLine) {
 				return
 			}
@@ -216,6 +222,19 @@ func TestLastLinesCountOnceProgHasOutlivedThem(t *testing.T) {
 			idle.killProg()
 			check.Is(r, idle.wait(), syscall.EPIPE)
 			check.Equal(r, "there are repeats", r.finish() > 0, repeats)
+		})
+	}
+}
+
+func TestProgThatTakesAsLongForAnyReadGetsFullOnes(t *testing.T) {
+	for _, shards := range []int{1, 20} {
+		withPipes(t, shards, 20_000/shards, func(r *pipeRig) {
+			r.perRead = time.Second
+			bulk := r.start(0, 0)
+			time.Sleep(30 * time.Second)
+			bulk.stop()
+			check.OK(r, bulk.wait())
+			check.Equal(r, "lines processed", len(r.processed), r.lines)
 		})
 	}
 }

@@ -18,7 +18,7 @@ var errAsked = consumer.RetryAfter(errors.New("the rest of the batch is left to 
 // usePipe gives cfg a handler whose records count only once the pipe's reader is done with
 // them, and follows that reader until stop is called. signalled ends when the process is told to stop.
 func (o *lineWriter) usePipe(signalled context.Context, end pipeEnd, cfg *consumer.Config) (stop func()) {
-	o.pipe = &pipe{end: end, outlive: cfg.CheckpointEvery}
+	o.pipe = newPipe(end, cfg.CheckpointEvery)
 	cfg.OpenShard, cfg.ManualAck = o.openPiped, true
 	unhook := context.AfterFunc(signalled, o.pipe.noteSignal)
 	ctx, cancel := context.WithCancel(context.Background())

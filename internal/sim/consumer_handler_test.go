@@ -133,6 +133,16 @@ func (c *simHandler) ack(record consumer.Record, e *entry) {
 	}
 }
 
+// ackLate acknowledges the records of a call that has failed. They may have been dropped or delivered again by now.
+func (c *simHandler) ackLate(records []consumer.Record, entries []*entry) {
+	c.each(entries, func(e *entry) {
+		if c.h.counts() {
+			e.done, e.everAccepted = true, true
+		}
+	})
+	_ = c.shard.Ack(records...) // fails only if the lease is gone
+}
+
 // misbehave returns the error that the call is to fail with, if any.
 func (c *simHandler) misbehave(ctx context.Context, records []consumer.Record, entries []*entry) (err error) {
 	s := c.sim
@@ -155,6 +165,9 @@ func (c *simHandler) misbehave(ctx context.Context, records []consumer.Record, e
 	case poisoned:
 		return errPoison
 	case s.mishap(s.habits.Fail):
+		if s.cfg.ManualAck && !s.habits.Commits && s.chance.odds(0.3) {
+			s.later(s.chance.between(0, s.d), func() { c.ackLate(records, entries) })
+		}
 		return errFlaky
 	case s.mishap(s.habits.Panic):
 		consumerReached.mark("a call panicked")

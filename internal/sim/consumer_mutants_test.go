@@ -43,7 +43,7 @@ func TestMutantsOfTheConsumer(t *testing.T) {
 			{"consumer/ledger.go", "l.ahead = l.withAhead(l.done.cut(ordinal))", "l.done.cut(ordinal)"},
 		}},
 		{"a retry leaves out what was acknowledged or committed", "no needless repeat|exactly once", []edit{
-			{"consumer/job.go", "			if !done {\n", "			if !done || true {\n"},
+			{"consumer/job.go", "			if done {\n", "			if done && false {\n"},
 		}},
 		{"a commit that landed unheard is not undone", "exactly once", []edit{
 			{"renewer/update.go", "err == nil && h.Landed(writeID)", "false"},
