@@ -104,7 +104,7 @@ func (s *scheduler) finishDeadLetter(j *job, refusal error, now time.Time) {
 		return
 	}
 	s.guessed = j.guessed
-	s.ledger.complete(spanOf(j.pieces[0].records))
+	s.ledger.complete(s.ledger.spanOf(j.pieces[0].records))
 	s.restart(j)
 	s.endCall(j)
 }

@@ -150,7 +150,7 @@ func (s *scheduler) finish(j *job, r result, now time.Time) {
 func (s *scheduler) succeeded(j *job) {
 	s.noteSuccess(j, total(j.pieces).records)
 	for _, p := range j.pieces {
-		s.ledger.accepted.add(spanOf(p.records))
+		s.ledger.accepted.add(s.ledger.spanOf(p.records))
 	}
 	s.endCall(j)
 }

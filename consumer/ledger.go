@@ -3,6 +3,7 @@ package consumer
 import (
 	"errors"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 // them are done with. From that come the checkpoint, and the ranges beyond it
 // that the next holder is to skip.
 type ledger struct {
+	// id is random and not 0, so that a record from another hold is recognised.
+	id    uint32
 	count uint64               // the ordinal of the next record to be read
 	last  refresher.Checkpoint // resumes there
 
@@ -23,8 +26,8 @@ type ledger struct {
 	// ahead is what is done with, and has not been read: by an earlier holder, or before a rewind.
 	ahead []doneRange
 
-	// readings are those that a rewind can still shorten. The last is the current one.
-	readings []*reading
+	// readings are those that the checkpoint has not passed. The last is the current one.
+	readings []reading
 	// afterLoss is how far back a rewind may go: past the latest loss of data, and one ordinal more,
 	// so that the checkpoint from which it reads is of the log as it is now.
 	afterLoss uint64
@@ -38,7 +41,7 @@ type ledger struct {
 // A reading is a stretch of records that were read without a rewind or a loss of data.
 // A rewind gives ordinals out again, so an ordinal means nothing without its reading.
 type reading struct {
-	ledger *ledger
+	id uint32
 	// end is the first ordinal that was taken back from it.
 	end    uint64
 	losses int // before it
@@ -51,24 +54,39 @@ var (
 )
 
 func newLedger(stored refresher.Progress, manualAck bool) *ledger {
-	l := &ledger{last: stored.Checkpoint, done: spanSet{checkpoint: stored.Checkpoint}, ahead: decodeRanges(stored.Done)}
+	l := &ledger{id: rand.Uint32() | 1, last: stored.Checkpoint, done: spanSet{checkpoint: stored.Checkpoint}, ahead: decodeRanges(stored.Done)}
 	l.accepted = &l.done
 	if manualAck {
 		l.accepted = &spanSet{checkpoint: stored.Checkpoint}
 	}
-	l.beginReading(0)
+	l.readings = []reading{{end: math.MaxUint64}}
 	return l
 }
 
-func (l *ledger) reading() *reading { return l.readings[len(l.readings)-1] }
+func (l *ledger) reading() reading { return l.readings[len(l.readings)-1] }
+
+// readingOf returns the reading of one of the ledger's records. One that has been
+// forgotten had nothing beyond the checkpoint.
+func (l *ledger) readingOf(r *Record) reading {
+	for _, known := range slices.Backward(l.readings) {
+		if known.id == r.reading {
+			return known
+		}
+	}
+	return reading{end: l.done.next}
+}
+
+// dropped reports whether the shard has been rewound to before a record, which then comes again under a new ordinal.
+func (l *ledger) dropped(r *Record) bool { return r.ordinal >= l.readingOf(r).end }
 
 // beginReading takes back the ordinals from count on.
 func (l *ledger) beginReading(losses int) {
-	for _, r := range l.readings {
-		r.end = min(r.end, l.count)
+	next := reading{id: l.reading().id + 1, end: math.MaxUint64, losses: losses}
+	for i := range l.readings {
+		l.readings[i].end = min(l.readings[i].end, l.count)
 	}
-	l.readings = slices.DeleteFunc(l.readings, func(r *reading) bool { return r.end <= l.done.next })
-	l.readings = append(l.readings, &reading{ledger: l, end: math.MaxUint64, losses: losses})
+	l.readings = slices.DeleteFunc(l.readings, func(r reading) bool { return r.end <= l.done.next })
+	l.readings = append(l.readings, next)
 }
 
 // lose notes that data was lost. The positions read so far may now be those of other records.
@@ -86,14 +104,14 @@ func (l *ledger) number(records []Record) (bytes int64, uniform bool) {
 	previous, reading := &Record{Position: l.last.Position, SubSequence: l.last.SubSequence}, l.reading()
 	for i := range records {
 		r := &records[i]
-		r.reading, r.ordinal = reading, l.count
+		r.ledger, r.reading, r.ordinal = l.id, reading.id, l.count
 		l.count++
 		r.whole = r.SubSequence > 0 && r.place() != previous.place().next()
 		previous = r
 		bytes += r.bytes()
 		uniform = uniform && r.Epoch == records[0].Epoch
 		if len(l.ahead) > 0 && l.skip(r.start(), r.place(), r.Epoch) {
-			l.complete(spanOf(records[i : i+1]))
+			l.complete(l.spanOf(records[i : i+1]))
 			l.longDoneEnd = l.count
 			uniform = false
 		}
@@ -141,9 +159,9 @@ func (l *ledger) idle(until time.Time) {
 }
 
 // spanOf takes records with consecutive ordinals, of one reading and epoch.
-func spanOf(records []Record) span {
+func (l *ledger) spanOf(records []Record) span {
 	first, last := &records[0], &records[len(records)-1]
-	return span{first: first.ordinal, last: last.ordinal, from: first.start(), to: last.Checkpoint(), losses: first.reading.losses}
+	return span{first: first.ordinal, last: last.ordinal, from: first.start(), to: last.Checkpoint(), losses: l.readingOf(first).losses}
 }
 
 func (l *ledger) complete(s span) {
@@ -161,12 +179,12 @@ func (l *ledger) ack(records []Record) (foreign *Record) {
 		}
 	}
 	for len(records) > 0 {
-		n := 1
-		for n < len(records) && records[n].follows(&records[n-1]) && !records[n].dropped() {
+		n, end := 1, l.readingOf(&records[0]).end
+		for n < len(records) && records[n].follows(&records[n-1]) && records[n].ordinal < end {
 			n++
 		}
-		if !records[0].dropped() {
-			l.complete(spanOf(records[:n]))
+		if records[0].ordinal < end {
+			l.complete(l.spanOf(records[:n]))
 			l.ackedEnd = max(l.ackedEnd, records[n-1].ordinal+1)
 		}
 		records = records[n:]
@@ -174,7 +192,7 @@ func (l *ledger) ack(records []Record) (foreign *Record) {
 	return nil
 }
 
-func (l *ledger) owns(r *Record) bool { return r.reading != nil && r.reading.ledger == l }
+func (l *ledger) owns(r *Record) bool { return r.ledger == l.id }
 
 // ackThrough marks a record and all before it as done with.
 func (l *ledger) ackThrough(r *Record) error {
@@ -193,7 +211,7 @@ func (l *ledger) checkOutstanding(r *Record) error {
 	switch {
 	case !l.owns(r):
 		return errForeign
-	case r.dropped():
+	case l.dropped(r):
 		return errDropped
 	case r.ordinal < l.done.next:
 		return errReached

@@ -32,8 +32,10 @@ type Record struct {
 	// Headers are a Kafka record's, in order. A key can occur more than once.
 	Headers []Header
 
-	reading *reading
-	ordinal uint64 // counts the records of one hold of a shard
+	// These say which ledger numbered the record, in which of its readings. A pointer
+	// would give the garbage collector one more to follow for every record.
+	ledger, reading uint32
+	ordinal         uint64
 }
 
 // A Header is a name and a value beside a record's data. The value is nil if it is null.
@@ -68,9 +70,6 @@ func (r *Record) start() place {
 func (r *Record) follows(previous *Record) bool {
 	return r.ordinal == previous.ordinal+1 && r.reading == previous.reading && r.Epoch == previous.Epoch
 }
-
-// dropped reports whether the shard has been rewound to before the record, which then comes again under a new ordinal.
-func (r *Record) dropped() bool { return r.ordinal >= r.reading.end }
 
 // cloneRecords returns copies that keep none of the originals' memory in use.
 func cloneRecords(records []Record) []Record {

@@ -9,7 +9,7 @@ func TestMutantsOfTheConsumer(t *testing.T) {
 			{"consumer/spans.go", "case s.first <= set.next:", "case true:"},
 		}},
 		{"the checkpoint waits for acknowledgements", "no loss", []edit{
-			{"consumer/job.go", "s.ledger.accepted.add(spanOf(p.records))", "s.ledger.complete(spanOf(p.records))"},
+			{"consumer/job.go", "s.ledger.accepted.add(s.ledger.spanOf(p.records))", "s.ledger.complete(s.ledger.spanOf(p.records))"},
 		}},
 		{"a range is of one epoch", "no loss|in order", []edit{
 			{"consumer/ledger.go", " && r.epoch == epoch", ""},
