@@ -54,7 +54,7 @@ type Progress struct {
 	Checkpoint Checkpoint
 	// Pending, unless nil, is a checkpoint that was prepared and not yet committed.
 	Pending *Pending
-	// Done says, in ASCII text of the application's choice, what is done with beyond
+	// Done says, in text of the application's choice, what is done with beyond
 	// the checkpoint. It is dropped by a reset or an import, and when KCL or a release
 	// that does not know of it writes the row. So it may only spare work.
 	Done string

@@ -70,8 +70,8 @@ func (p Progress) Check() error {
 			return err
 		}
 	}
-	if len(p.Done) > MaxDone {
-		return fmt.Errorf("%w list of what is done: it takes %d bytes and the limit is %d", ErrInvalid, len(p.Done), MaxDone)
+	if err := checkText("list of what is done", p.Done, MaxDone); err != nil {
+		return err
 	}
 	size := 0
 	for name, value := range p.Fields {
