@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -43,6 +44,7 @@ func Run(t *testing.T, with func(t *testing.T, test func(*testing.T, Stream))) {
 		"L1 a join and a drain repeat nothing":               suite.handoff,
 		"a crash loses nothing":                              suite.crash,
 		"S1 a blocked shard holds up no other":               suite.blocked,
+		"a failing shard makes room, and reads again":        suite.failing,
 		"S9 latest is pinned once":                           suite.latest,
 		"a new shard is read from its first record":          suite.grown,
 		"S6 records that aged out are reported":              suite.expired,
@@ -276,6 +278,32 @@ func (s suite) blocked() {
 	}
 	close(release)
 	s.Expect("0", "a b c d e")
+}
+
+func (s suite) failing() {
+	var failed, mended atomic.Bool
+	s.Config.ReadAhead, s.Config.BatchSize, s.Config.BatchWait = 1<<20, 3, 10*time.Second
+	s.Config.Handler = func(_ context.Context, batch consumer.Batch) error {
+		if batch.Shard.ID == "0" && !mended.Load() {
+			failed.Store(true)
+			return errors.New("the database is down")
+		}
+		return nil
+	}
+	s.Start(s.Source())
+	// Three pages make one batch, which fills the budget.
+	var words []string
+	for _, letter := range []string{"a", "b", "c"} {
+		words = append(words, strings.Repeat(letter, 280<<10))
+		s.put("0", words[len(words)-1])
+		time.Sleep(time.Second)
+	}
+	s.Await("a failure", failed.Load)
+	batch := strings.Join(words, " ")
+	s.put("1", batch)
+	s.Expect("1", batch)
+	mended.Store(true)
+	s.Expect("0", batch)
 }
 
 func (s suite) latest() {
