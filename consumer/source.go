@@ -103,6 +103,9 @@ type Page struct {
 	Lost error
 	// End says that the shard is closed and has no more records.
 	End bool
+	// Children, in the page that ends a shard, are all the shards that follow it, each with all
+	// of its parents. They are optional, and let a child start without a listing of the stream.
+	Children []ShardInfo
 }
 
 // Size returns about how much memory the page takes.
