@@ -3,6 +3,7 @@ package kinesis
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"math"
@@ -42,9 +43,8 @@ var (
 // that share a few allocations, and leaves requests and errors to the SDK.
 type recordsDecoder struct {
 	smithyhttp.ClientProtocol
-	allowed  *allowance.Allowance
-	records  []consumer.Record
-	children bool
+	allowed *allowance.Allowance
+	records []consumer.Record
 
 	data []byte
 	text strings.Builder
@@ -118,10 +118,10 @@ func (r *recordsDecoder) decode(body []byte, out *kinesis.GetRecordsOutput) erro
 			out.MillisBehindLatest = new(int64)
 			*out.MillisBehindLatest, err = d.Int64()
 		case "ChildShards":
-			return d.Arr(func(d *jx.Decoder) error {
-				r.children = true
-				return d.Skip()
-			})
+			var text jx.Raw
+			if text, err = d.Raw(); err == nil {
+				err = json.Unmarshal(text, &out.ChildShards) // the SDK's fields are named as the JSON's are
+			}
 		default:
 			return d.Skip()
 		}

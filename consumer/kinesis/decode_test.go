@@ -24,7 +24,7 @@ func replying(reply string) *kinesis.Client {
 func TestDecoderAgreesWithTheSDK(t *testing.T) {
 	for _, reply := range []string{
 		`{"Records":[],"NextShardIterator":"a\/b","MillisBehindLatest":86400000}`,
-		`{"Records":null,"NextShardIterator":null,"ChildShards":[{"ShardId":"c","ParentShards":["p"]}],"New":{"a":[1]}}`,
+		`{"Records":null,"NextShardIterator":null,"ChildShards":[{"ShardId":"c","ParentShards":["p"],"HashKeyRange":{"StartingHashKey":"0","EndingHashKey":"9"}}],"New":{"a":[1]}}`,
 		`{"Records":[{"ApproximateArrivalTimestamp":1.798903445123E9,"Data":"\/\/8=","PartitionKey":"\u00e9\ud83d\udd11\"\n","SequenceNumber":"49","EncryptionType":"KMS"},
 		  { "SequenceNumber" : "50", "PartitionKey": null, "Data" : "", "ApproximateArrivalTimestamp": 1798903446 }],"ChildShards":[]}`,
 	} {
@@ -36,7 +36,7 @@ func TestDecoderAgreesWithTheSDK(t *testing.T) {
 		check.OK(t, err)
 		check.Equal(t, "iterator", got.NextShardIterator, want.NextShardIterator)
 		check.Equal(t, "lag", got.MillisBehindLatest, want.MillisBehindLatest)
-		check.Equal(t, "children", decoder.children, len(want.ChildShards) > 0)
+		check.Equal(t, "children", got.ChildShards, want.ChildShards)
 		check.Equal(t, "records", len(decoder.records), len(want.Records))
 		for i, r := range want.Records {
 			check.Equal(t, "record", decoder.records[i], consumer.Record{

@@ -96,7 +96,7 @@ func (p *poller) poll(ctx context.Context, room consumer.Room) (consumer.Page, e
 	p.next = p.lastCall.Add(MinPollEvery)
 	out, err := call(ctx, s, s.client.GetRecords, &kinesis.GetRecordsInput{StreamARN: s.arn, ShardIterator: p.iterator, Limit: &limit}, once, decoder.install)
 	// Only a missing iterator means the end; an empty reply means nothing.
-	if err == nil && out.NextShardIterator == nil && !decoder.children {
+	if err == nil && out.NextShardIterator == nil && len(out.ChildShards) == 0 {
 		if err = p.confirmEnd(ctx); err != nil {
 			p.iterator = nil
 		}
@@ -112,6 +112,9 @@ func (p *poller) poll(ctx context.Context, room consumer.Room) (consumer.Page, e
 	read := len(decoder.records)
 	page := p.page(decoder.records, count, time.Duration(aws.ToInt64(out.MillisBehindLatest))*time.Millisecond, asOf)
 	p.iterator, page.End = out.NextShardIterator, out.NextShardIterator == nil
+	if page.End {
+		page.Children = childrenOf(p.shard, out.ChildShards)
+	}
 	p.schedule(page, read, len(decoder.data), read >= int(limit))
 	return page, nil
 }

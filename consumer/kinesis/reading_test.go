@@ -454,7 +454,7 @@ func TestS16ManyWorkersListSeldomAndAFailedPageRemovesNothing(t *testing.T) {
 			r.Fatalf("%d calls", calls)
 		}
 		r.SetFault(func(operation string, request fakekinesis.Request) string {
-			if operation == "ListShards" && request.NextToken == "2000" {
+			if operation == "ListShards" && strings.Contains(request.NextToken, `"Next":2000`) {
 				return "ExpiredNextTokenException"
 			}
 			return ""

@@ -197,6 +197,9 @@ func (s *subscriber) accept(ctx context.Context, event *types.SubscribeToShardEv
 	// The event may have lain in the connection for as long as a subscription lasts.
 	page := s.page(records, count, lagOf(event), s.subscribed)
 	s.continuation, page.End = event.ContinuationSequenceNumber, end
+	if end {
+		page.Children = childrenOf(s.shard, event.ChildShards)
+	}
 	return page, nil
 }
 

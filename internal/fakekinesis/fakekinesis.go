@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -30,6 +29,7 @@ type Stream struct {
 	created   time.Time
 	retention time.Duration
 	shards    []*shard
+	byID      map[string]*shard
 	sequence  int
 	calls     map[string]int
 	fault     Fault
@@ -44,7 +44,10 @@ type Fault func(operation string, request Request) (code string)
 
 type shard struct {
 	id       string
+	index    int // in the stream's shards
 	parents  []string
+	children []*shard
+	created  time.Time
 	records  []record
 	closed   time.Time
 	reads    []time.Time
@@ -64,6 +67,8 @@ type Request struct {
 	StreamName, StreamARN, NextToken, ConsumerARN string
 	ShardID, ShardIterator                        string
 	ShardIteratorType, StartingSequenceNumber     string
+	ExclusiveStartShardID                         string
+	ShardFilter                                   *ShardFilter
 	Timestamp                                     float64
 	Limit, MaxResults                             int
 	StartingPosition                              struct {
@@ -85,9 +90,9 @@ func New(shards int) *Stream {
 func (s *Stream) Recreate(shards int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.created, s.shards = time.Now(), nil
+	s.created, s.shards, s.byID = time.Now(), nil, map[string]*shard{}
 	for i := range shards {
-		s.shards = append(s.shards, &shard{id: strconv.Itoa(i), grown: make(chan struct{})})
+		s.add(strconv.Itoa(i))
 	}
 }
 
@@ -112,11 +117,29 @@ func (s *Stream) Put(shardID string, data []byte) {
 func (s *Stream) AddShard(id string, parents ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, parent := range parents {
-		s.find(parent).closed = time.Now()
-		s.find(parent).wake()
+	s.add(id, parents...)
+}
+
+// Split closes a shard and adds both its children, so that no reader sees one without the other.
+func (s *Stream) Split(parent, left, right string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.add(left, parent)
+	s.add(right, parent)
+}
+
+func (s *Stream) add(id string, parents ...string) {
+	child := &shard{id: id, index: len(s.shards), parents: parents, created: time.Now(), grown: make(chan struct{})}
+	s.shards = append(s.shards, child)
+	s.byID[id] = child
+	for _, name := range parents {
+		parent := s.byID[name]
+		parent.children = append(parent.children, child)
+		if parent.open() {
+			parent.closed = time.Now()
+		}
+		parent.wake()
 	}
-	s.shards = append(s.shards, &shard{id: id, parents: parents, grown: make(chan struct{})})
 }
 
 // SetRetention changes how long records are kept.
@@ -145,13 +168,13 @@ func (sh *shard) wake() {
 	sh.grown = make(chan struct{})
 }
 
-func (s *Stream) expired(sh *shard) bool {
-	return !sh.closed.IsZero() && time.Since(sh.closed) > s.retention
-}
+func (sh *shard) open() bool { return sh.closed.IsZero() }
+
+func (s *Stream) expired(sh *shard) bool { return !sh.open() && time.Since(sh.closed) > s.retention }
 
 func (s *Stream) find(id string) *shard {
-	if i := slices.IndexFunc(s.shards, func(sh *shard) bool { return sh.id == id && !s.expired(sh) }); i >= 0 {
-		return s.shards[i]
+	if sh := s.byID[id]; sh != nil && !s.expired(sh) {
+		return sh
 	}
 	return nil
 }
@@ -221,32 +244,4 @@ func (s *Stream) serve(operation string, r Request) (reply object, code string) 
 		return s.get(r)
 	}
 	return s.serveConsumer(operation)
-}
-
-func (s *Stream) list(r Request) (object, string) {
-	if r.NextToken != "" && r.StreamName+r.StreamARN != "" {
-		return nil, "InvalidArgumentException"
-	}
-	first, _ := strconv.Atoi(r.NextToken)
-	listed := slices.DeleteFunc(slices.Clone(s.shards), s.expired)[first:]
-	reply, size := object{}, 1000
-	if r.MaxResults > 0 {
-		size = r.MaxResults
-	}
-	if len(listed) > size {
-		listed, reply["NextToken"] = listed[:size], strconv.Itoa(first+size)
-	}
-	var shards []object
-	for _, sh := range listed {
-		described := object{"ShardId": sh.id, "HashKeyRange": object{"StartingHashKey": sh.id + "0", "EndingHashKey": sh.id + "9"}}
-		for i, parent := range sh.parents {
-			described[[]string{"ParentShardId", "AdjacentParentShardId"}[i]] = parent
-		}
-		if !sh.closed.IsZero() {
-			described["SequenceNumberRange"] = object{"EndingSequenceNumber": "1"}
-		}
-		shards = append(shards, described)
-	}
-	reply["Shards"] = shards
-	return reply, ""
 }

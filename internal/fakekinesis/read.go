@@ -2,6 +2,7 @@ package fakekinesis
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,8 @@ type place struct {
 	millis   int64
 }
 
+func millisOf(seconds float64) int64 { return int64(math.Round(seconds * 1000)) }
+
 func iterator(shard string, at place) string {
 	return fmt.Sprint(shard, " ", at.sequence, at.millis, time.Now().Unix())
 }
@@ -23,12 +26,12 @@ func (s *Stream) seek(id, kind, sequence string, seconds float64) (place, string
 	if sh == nil {
 		return place{}, "ResourceNotFoundException"
 	}
-	at := place{millis: s.created.UnixMilli()}
+	at := place{millis: sh.created.UnixMilli()}
 	switch kind {
 	case "LATEST":
 		at = place{s.sequence + 1, time.Now().UnixMilli()}
 	case "AT_TIMESTAMP":
-		at = place{s.sequence + 1, int64(seconds * 1000)}
+		at = place{s.sequence + 1, max(millisOf(seconds), sh.created.UnixMilli())}
 		if i := slices.IndexFunc(sh.records, func(r record) bool { return r.arrived.UnixMilli() >= at.millis }); i >= 0 {
 			at.sequence = sh.records[i].sequence
 		}
@@ -92,7 +95,7 @@ func (sh *shard) read(at *place, limit int, retention time.Duration) (reply obje
 	}
 	reply = object{"Records": records, "MillisBehindLatest": now - at.millis}
 	if ended = !more && !sh.closed.IsZero(); ended {
-		reply["ChildShards"] = []object{{"ShardId": "child"}}
+		reply["ChildShards"] = sh.describeChildren()
 	}
 	return reply, ended
 }

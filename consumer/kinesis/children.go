@@ -1,0 +1,29 @@
+package kinesis
+
+import (
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+// childrenOf returns the shards that follow a parent, or nil if any is malformed. A child
+// whose parents were incomplete would start too early, so it is better found by a listing.
+func childrenOf(parent string, named []types.ChildShard) []consumer.ShardInfo {
+	var children []consumer.ShardInfo
+	for _, shard := range named {
+		child := consumer.ShardInfo{ID: aws.ToString(shard.ShardId), Parents: shard.ParentShards}
+		namesParents := slices.Contains(child.Parents, parent) && !slices.Contains(child.Parents, "")
+		if child.ID == "" || !namesParents || slices.Contains(child.Parents, child.ID) {
+			return nil
+		}
+		if r := shard.HashKeyRange; r != nil {
+			child.HashRange = refresher.HashRange{First: aws.ToString(r.StartingHashKey), Last: aws.ToString(r.EndingHashKey)}
+		}
+		children = append(children, child)
+	}
+	return children
+}
