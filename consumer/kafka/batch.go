@@ -27,6 +27,9 @@ const (
 	control       = 0b10_0000
 )
 
+// noTimestamp is what Kafka stores for a record without one.
+const noTimestamp = -1
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // batchSize returns the size of the batch that raw begins with, or 0 if there is too little of it to say.
@@ -35,6 +38,14 @@ func batchSize(raw []byte) int64 {
 		return 0
 	}
 	return max(lengthEnd+int64(binary.BigEndian.Uint32(raw[lengthAt:])), formatAt+1)
+}
+
+// batchEpoch returns the leader epoch under which a whole batch was written.
+func batchEpoch(batch []byte) int32 {
+	if batch[formatAt] != currentFormat {
+		return noEpoch
+	}
+	return int32(binary.BigEndian.Uint32(batch[lengthEnd:]))
 }
 
 // cutBatch returns nil unless raw begins with a whole batch. A reply can end with part of one.
@@ -109,6 +120,9 @@ func (d *decoder) addOldBatch(batch []byte) error {
 	for _, r := range found.Records {
 		record := d.add(r.Offset, r.Key, r.Value)
 		record.Epoch, record.Time = noEpoch, r.Timestamp
+		if r.Timestamp.IsZero() { // the oldest format has none
+			record.Time = time.UnixMilli(noTimestamp)
+		}
 	}
 	d.next, d.epoch = next, noEpoch
 	return nil

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
@@ -19,6 +21,8 @@ import (
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/sourcetest"
 )
+
+var errHangUp = errors.New("hang up")
 
 // answer lets reply answer in the broker's place, until stop is called. It returns nil, nil to pass.
 func (r *rig) answer(key kmsg.Key, reply func(kmsg.Request) (kmsg.Response, error)) (stop func()) {
@@ -109,20 +113,6 @@ func TestSlowTieredStorageIsWaitedFor(t *testing.T) {
 	})
 }
 
-func TestLogThatNeverHadTheEpochIsReadAgain(t *testing.T) {
-	onFake(t, func(r *rig) {
-		r.moveLeader(0)
-		r.put(0, "a b")
-		r.start()
-		r.Expect("0", "a b")
-		r.endEpochAt(0, 2)
-		r.moveLeader(0)
-		r.put(0, "c")
-		r.Expect("0", "a b a b c")
-		check.Contains(r, r.Losses(), "offset 1", "now hold other records")
-	})
-}
-
 func TestClusterWithoutTopicIDsIsReadAndCanBeUpgraded(t *testing.T) {
 	onFake(t, func(r *rig) {
 		withoutIDs := kversion.Stable()
@@ -139,13 +129,50 @@ func TestClusterWithoutTopicIDsIsReadAndCanBeUpgraded(t *testing.T) {
 	})
 }
 
+// From Kafka 2.8 to 3.0 a topic has an id, but a fetch names it by its name.
+func TestRecreatedTopicIsNotTakenForTruncatedWhereFetchesGoByName(t *testing.T) {
+	onFake(t, func(r *rig) {
+		r.put(0, "a b")
+		reader := sourcetest.Open(r.T, r.source(), "0", oldest)
+		sourcetest.Read(r.T, reader, 2)
+		leader := r.Fake.LeaderFor(r.topic.Name, 0)
+		r.topic.Recreate()
+		r.put(0, "x")
+		r.Fake.SetFollowers(r.topic.Name, 0, []int32{leader}) // so that the old leader answers
+		time.Sleep(time.Second)
+		_, err := reader.Read(r.Context(), &sourcetest.Room{})
+		check.Is(r, err, consumer.ErrRecreated)
+	}, kfake.MaxVersions(kversion.V3_0_0()))
+}
+
+func TestBatchThatUnpacksPastTheClientsLimitIsNamedAndNotSkipped(t *testing.T) {
+	onFake(t, func(r *rig) {
+		r.options = []kgo.Opt{kgo.MaxDecompressBatchBytes(1000)}
+		r.put(0, "a "+strings.Repeat("b", 2000)+" c")
+		w := r.start()
+		r.Await("the problem", func() bool { return w.Problems() != "" })
+		check.Contains(r, w.Problems(), "offset 1 cannot be read", "MaxDecompressBatchBytes")
+		r.Expect("0", "a")
+	})
+}
+
+func TestMirrorReportsAPartitionThatIsRefused(t *testing.T) {
+	onFake(t, func(r *rig) {
+		r.cfg.MirrorGroup = "lag"
+		r.Fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Partitions: []int32{1}, Err: kerr.TopicAuthorizationFailed, Count: -1})
+		w := r.start()
+		r.Await("the problem", func() bool { return w.Problems() != "" })
+		check.Contains(r, w.Problems(), `Kafka group "lag"`, "TOPIC_AUTHORIZATION_FAILED")
+	})
+}
+
 func TestReadingOutlastsAFailureToRefreshMetadata(t *testing.T) {
 	onFake(t, func(r *rig) {
 		r.put(0, "a")
 		reader := sourcetest.Open(r.T, r.source(), "0", oldest)
 		sourcetest.Read(r.T, reader, 1)
 		r.put(0, "b")
-		r.answer(kmsg.Metadata, func(kmsg.Request) (kmsg.Response, error) { return nil, errors.New("hang up") })
+		r.answer(kmsg.Metadata, func(kmsg.Request) (kmsg.Response, error) { return nil, errHangUp })
 		time.Sleep(2 * time.Minute)
 		check.Equal(r, "position", sourcetest.Read(r.T, reader, 1)[0].Position, "1")
 	})
@@ -158,7 +185,7 @@ func TestHungBrokerHoldsNoRoomForLong(t *testing.T) {
 		}
 		reader, room := sourcetest.Open(r.T, r.source(), "0", oldest), &reservations{}
 		sourcetest.Read(r.T, reader, 1)
-		r.answer(kmsg.Fetch, func(kmsg.Request) (kmsg.Response, error) { return nil, errors.New("hang up") })
+		r.answer(kmsg.Fetch, func(kmsg.Request) (kmsg.Response, error) { return nil, errHangUp })
 		_, err := reader.Read(r.Context(), room)
 		check.Equal(r, fmt.Sprint("reservations in all the tries before ", err), room.made, 1)
 	})
@@ -209,4 +236,23 @@ func TestAbsurdTimestampsGiveNoLagAndStopNoCheckpoint(t *testing.T) {
 		check.OK(r, err)
 		check.Equal(r, "records and lag", fmt.Sprint(len(page.Records), page.Lag), "1 0s")
 	})
+}
+
+func TestBacklogShowsAsLagWhateverItsTimestamps(t *testing.T) {
+	for _, millis := range []int64{-1, time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli()} {
+		onFake(t, func(r *rig) {
+			for range 3 {
+				check.OK(r, r.topic.Produce(&kgo.Record{Timestamp: time.UnixMilli(millis), Value: make([]byte, 600<<10)}))
+			}
+			reader := sourcetest.Open(r.T, r.source(), "0", oldest)
+			var lags []time.Duration
+			for range 3 {
+				page, err := reader.Read(r.Context(), &sourcetest.Room{})
+				check.OK(r, err)
+				lags = append(lags, page.Lag)
+				time.Sleep(10 * time.Second)
+			}
+			check.Equal(r, "lags", lags, []time.Duration{0, 10 * time.Second, 0})
+		})
+	}
 }

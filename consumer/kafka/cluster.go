@@ -44,6 +44,7 @@ type Cluster struct {
 	// unpacking has a token for each batch that is being decompressed. Its size is
 	// not known until then, so it is outside the worker's budget.
 	unpacking chan struct{}
+	logins    logins
 
 	mu       sync.Mutex
 	fetchers map[int32]*fetcher // by broker
@@ -53,7 +54,13 @@ type Cluster struct {
 // itself or serve another Cluster, though it may produce; its options for connecting apply, and kgo.Rack.
 // Close it once the consumer has stopped.
 func New(client *kgo.Client, cfg Config) *Cluster {
-	return &Cluster{client: client, cfg: cfg, unpacking: make(chan struct{}, maxUnpacking), fetchers: map[int32]*fetcher{}}
+	return &Cluster{
+		client:    client,
+		cfg:       cfg,
+		unpacking: make(chan struct{}, maxUnpacking),
+		logins:    logins{refused: map[route]*refusal{}},
+		fetchers:  map[int32]*fetcher{},
+	}
 }
 
 // Topic returns the source of one topic.
@@ -85,7 +92,8 @@ func (c *Cluster) ping(ctx context.Context) error {
 	return err
 }
 
-// explain names what failed and where, and marks a refusal as [refresher.ErrDenied].
+// explain names what failed and where, and marks a refusal as [refresher.ErrDenied],
+// or as [refresher.ErrThrottled] if it will pass.
 func (s *Source) explain(doing string, err error) error {
 	if _, done := errors.AsType[explained](err); done || err == nil || errors.Is(err, context.Canceled) || refresher.Permanent(err) {
 		return err
@@ -93,6 +101,8 @@ func (s *Source) explain(doing string, err error) error {
 	seeds, _ := s.cluster.client.OptValue(kgo.SeedBrokers).([]string)
 	err = fmt.Errorf("%s topic %q on Kafka at %s: %w", doing, s.topic, strings.Join(seeds, ","), err)
 	switch {
+	case refusedForNow(err):
+		return explained{fmt.Errorf("%w: the broker refuses the login for now: %w", refresher.ErrThrottled, err)}
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		return fmt.Errorf("%w: wrong user name, password or other credentials: %w", refresher.ErrDenied, err)
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState),

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/refresher"
@@ -23,6 +23,8 @@ type cursor struct {
 	offset    int64 // the next to read
 	epoch     int32 // of the offset before it
 	validated int32 // the leader epoch under which the log was last known to hold that
+	// epochMissing says that the leader's log lacks that offset's epoch, and that the reason is not known yet.
+	epochMissing bool
 
 	// These wait for a fetch that succeeds. Only a fetch names the topic by its
 	// id, so until then they may be about another topic of this name.
@@ -39,7 +41,7 @@ func (c *cursor) begin(ctx context.Context) (err error) {
 	}
 	switch c.epoch, c.validated, c.moved = noEpoch, noEpoch, c.from.AtStart(); c.from.Position {
 	case refresher.TrimHorizon:
-		c.offset, err = c.offsetOf(ctx, consumer.Oldest())
+		c.offset, err = c.oldest(ctx)
 	case refresher.AtTimestamp:
 		c.offset, err = c.offsetOf(ctx, consumer.At(c.from.Time))
 	default:
@@ -59,54 +61,21 @@ func (c *cursor) offsetOf(ctx context.Context, from consumer.Start) (int64, erro
 	return offsets[0], nil
 }
 
-// validate asks a new leader whether it has everything that was read. If not, the
-// same offsets now hold other records, and reading goes back to the first of them.
-func (c *cursor) validate(ctx context.Context, l leader) error {
-	if c.epoch < 0 || l.epoch < 0 || l.epoch == c.epoch || l.epoch == c.validated {
-		return nil
-	}
-	if l.epoch < c.epoch {
-		return fmt.Errorf("offset %d was read under leader epoch %d, and the cluster knows of only %d; if it was restored from a backup, reset the group",
-			c.offset-1, c.epoch, l.epoch)
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	request := kmsg.NewPtrOffsetForLeaderEpochRequest()
-	request.ReplicaID = -1
-	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: c.source.topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
-		{Partition: c.partition, CurrentLeaderEpoch: l.epoch, LeaderEpoch: c.epoch},
-	}}}
-	reply, err := request.RequestWith(ctx, c.source.cluster.client.Broker(int(l.broker)))
-	if err != nil {
-		return err
-	}
-	if len(reply.Topics) != 1 || len(reply.Topics[0].Partitions) != 1 {
-		return errLeftOut
-	}
-	end := reply.Topics[0].Partitions[0]
-	if err := kerr.ErrorForCode(end.ErrorCode); err != nil {
-		return err
-	}
-	switch {
-	case end.EndOffset < 0: // it cannot tell
-	case end.EndOffset < c.offset:
-		c.jump(end.EndOffset, fmt.Errorf("the log was truncated: offsets %d to %d had been read and are no longer in it, so reading goes back to offset %[1]d",
-			end.EndOffset, c.offset-1))
-	case end.LeaderEpoch >= 0 && end.LeaderEpoch < c.epoch:
-		// The log has no such epoch, and nothing says at which offset that began.
-		oldest, err := c.offsetOf(ctx, consumer.Oldest())
-		if err != nil {
-			return err
-		}
-		c.startAgain(oldest, fmt.Sprintf("offset %d, and perhaps some before it, now hold other records than were read", c.offset-1))
-	}
-	c.validated = l.epoch
-	return nil
+func (c *cursor) oldest(ctx context.Context) (int64, error) {
+	return c.offsetOf(ctx, consumer.Oldest())
 }
 
-// recover follows the leader's word that it does not have the offset.
-func (c *cursor) recover(ctx context.Context) error {
-	oldest, err := c.offsetOf(ctx, consumer.Oldest())
+// recover follows the leader's word that it does not have the offset, in a fetch that was sent at asked.
+func (c *cursor) recover(ctx context.Context, asked time.Time) error {
+	if c.epochMissing { // the fetch was for the offset before, which can have been deleted
+		c.epochMissing = false
+		return errAgain
+	}
+	// Before Kafka 3.1 a fetch goes by name, so the answer can be from a later topic.
+	if _, err := c.source.leaderOf(ctx, c.partition, asked); err != nil {
+		return err
+	}
+	oldest, err := c.oldest(ctx)
 	if err != nil {
 		return err
 	}
@@ -132,4 +101,5 @@ func (c *cursor) startAgain(oldest int64, sign string) {
 
 func (c *cursor) jump(offset int64, why error) {
 	c.offset, c.epoch, c.moved, c.lost = offset, noEpoch, true, errors.Join(c.lost, why)
+	c.epochMissing = false
 }

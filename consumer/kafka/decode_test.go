@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"slices"
 	"strconv"
 	"testing"
@@ -148,4 +149,17 @@ func FuzzDecode(f *testing.F) {
 			t.Fatalf("it moved to %d with %d records and the error %v", got.next, len(got.records), err)
 		}
 	})
+}
+
+func TestEveryTimestampKeepsItsValue(t *testing.T) {
+	timeOf := func(batch []byte) int64 {
+		log := kmsg.FetchResponseTopicPartition{RecordBatches: batch}
+		got, err := offlineSource(t).decode(t.Context(), answer{FetchResponseTopicPartition: log}, 0, 1<<20, ample(t))
+		check.OK(t, err)
+		return got.records[0].Time.UnixMilli()
+	}
+	for _, millis := range []int64{math.MinInt64, -2, noTimestamp, 0, 1798859045006007, 1798859045006007008, math.MaxInt64} {
+		check.Equal(t, "timestamp", timeOf(encode(kmsg.RecordBatch{FirstTimestamp: millis}, kmsg.Record{})), millis)
+	}
+	check.Equal(t, "in the oldest format", timeOf(seal(new(kmsg.MessageV0).AppendTo(nil))), noTimestamp)
 }

@@ -80,7 +80,7 @@ func (c *Cluster) fetch(ctx context.Context, broker int32, wants []want, wait ti
 		partition int32
 	}
 	sent := time.Now()
-	response, err := c.client.Broker(int(broker)).Request(ctx, c.request(wants, wait))
+	response, err := c.to(broker).Request(ctx, c.request(wants, wait))
 	reply, _ := response.(*kmsg.FetchResponse)
 	if err == nil {
 		err = kerr.ErrorForCode(reply.ErrorCode)

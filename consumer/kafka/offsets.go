@@ -121,7 +121,7 @@ func (s *Source) listOffsets(ctx context.Context, millis int64, committed bool, 
 	if request.Topics = append(request.Topics, topic); committed {
 		request.IsolationLevel = 1
 	}
-	reply, err := request.RequestWith(ctx, s.cluster.client)
+	reply, err := request.RequestWith(ctx, s.cluster.to(anyBroker))
 	if err != nil {
 		return nil, err
 	}

@@ -56,7 +56,13 @@ type reader struct {
 	dropped int64
 
 	recordTime time.Time // of the last record read
-	heldSince  time.Time // since when it has got nothing, though the log goes on
+	backlog    backlog
+}
+
+// A backlog is where the log ended at some time. Until the reader gets there, it is at least that far behind.
+type backlog struct {
+	end  int64
+	seen time.Time
 }
 
 // NewReader implements [consumer.Source].
@@ -169,18 +175,21 @@ func (r *reader) fetch(ctx context.Context, l leader, bytes int64) (answer, erro
 	if !r.heard {
 		patience = 0
 	}
-	a := r.seat.fetch(ctx, want{r.source, r.partition, l.epoch, r.offset, int32(min(bytes, 1<<30)), r.behind}, r.behind || !r.heard, patience)
+	w := want{r.source, r.partition, l.epoch, r.fetchFrom(), int32(min(bytes, 1<<30)), r.behind}
+	a := r.seat.fetch(ctx, w, r.behind || !r.heard, patience)
 	switch {
 	case errors.Is(a.err, errUnreserved):
 		r.behind, r.following = true, batchSize(a.RecordBatches)
 		return a, errAgain
 	case errors.Is(a.err, kerr.OffsetOutOfRange) && broker == l.broker: // a replica may just be behind
-		return a, r.recover(ctx)
+		return a, r.recover(ctx, a.sent)
 	case a.err == nil && a.PreferredReadReplica >= 0 && a.PreferredReadReplica != broker:
 		r.replica, r.replicaAt = a.PreferredReadReplica, time.Now()
 		return a, errAgain
+	case a.err != nil:
+		return a, a.err
 	}
-	return a, a.err
+	return a, r.explainMissingEpoch(ctx, a.RecordBatches)
 }
 
 // page moves the cursor past what was decoded.
@@ -188,7 +197,7 @@ func (r *reader) page(a answer, d decoded) consumer.Page {
 	page := consumer.Page{Records: d.records, Lost: r.lost}
 	r.following = batchSize(a.RecordBatches[d.raw:])
 	if d.next > r.offset {
-		r.offset, r.epoch, r.moved, r.heldSince = d.next, d.epoch, true, time.Time{}
+		r.offset, r.epoch, r.moved = d.next, d.epoch, true
 	}
 	if n := len(d.records); n > 0 {
 		last := d.records[n-1].Checkpoint()
@@ -201,14 +210,23 @@ func (r *reader) page(a answer, d decoded) consumer.Page {
 		page.Passed.Time = r.recordTime
 	}
 	r.lost, r.moved, r.heard, r.behind = nil, false, true, r.offset < r.source.cluster.end(&a)
-	switch {
-	case r.behind && !r.recordTime.IsZero():
-		page.Lag = max(time.Since(r.recordTime), 0)
-	case r.offset < a.HighWatermark: // as when what is committed waits behind an open transaction
-		r.heldSince = cmp.Or(r.heldSince, time.Now())
-		page.Lag = time.Since(r.heldSince)
-	case len(d.records) == 0:
+	if r.offset >= min(r.backlog.end, a.HighWatermark) {
+		r.backlog = backlog{a.HighWatermark, time.Now()}
+	}
+	if r.offset < a.HighWatermark {
+		page.Lag = r.lag()
+	} else if len(d.records) == 0 {
 		page.IdleUntil = a.sent
 	}
 	return page
+}
+
+// lag is for a partition whose log goes on. The last record's age says nothing if its timestamp
+// is missing or in the future, or if what follows waits behind an open transaction.
+func (r *reader) lag() time.Duration {
+	waited := time.Since(r.backlog.seen)
+	if r.behind && !r.recordTime.IsZero() {
+		return max(waited, time.Since(r.recordTime))
+	}
+	return waited
 }

@@ -86,7 +86,7 @@ func (s *Source) describe(ctx context.Context) (*metadata, error) {
 	m := &metadata{asked: time.Now()}
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &s.topic}}
-	reply, err := request.RequestWith(short, s.cluster.client)
+	reply, err := request.RequestWith(short, s.cluster.to(anyBroker))
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = cmp.Or(s.cluster.ping(ctx), err)
 	}
@@ -127,7 +127,8 @@ func (s *Source) Open(ctx context.Context) error {
 		}
 		answer := s.cluster.fetch(ctx, l.broker, []want{{source: s, partition: int32(partition), epoch: -1, offset: -1}}, 0)[0]
 		// Any other failure is this partition's alone, and its reader's to report.
-		if err := s.explain("reading", answer.err); errors.Is(err, refresher.ErrDenied) {
+		err := s.explain("reading", answer.err)
+		if errors.Is(err, refresher.ErrDenied) || refusedForNow(err) {
 			return err
 		}
 		break

@@ -3,6 +3,7 @@ package testkafka
 
 import (
 	"net"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -19,7 +20,7 @@ type Kafka struct {
 	// SASLAddress, on a real broker, takes User and Password by PLAIN.
 	SASLAddress string
 
-	dial            []kgo.Opt
+	connect         []kgo.Opt
 	controller, dir string // of a real cluster
 }
 
@@ -41,7 +42,12 @@ func Fake(t testing.TB, options ...kfake.Opt) Kafka {
 func Virtual(t testing.TB, options ...kfake.Opt) Kafka {
 	network := &kfake.VirtualNetwork{}
 	k := Fake(t, append(options, kfake.Ports(9092, 9093, 9094), kfake.ListenFn(network.Listen))...)
-	k.dial = []kgo.Opt{kgo.Dialer(network.DialContext)}
+	return k.With(kgo.Dialer(network.DialContext))
+}
+
+// With returns the same cluster, with further options for all its clients.
+func (k Kafka) With(options ...kgo.Opt) Kafka {
+	k.connect = slices.Concat(k.connect, options)
 	return k
 }
 
@@ -56,7 +62,7 @@ func FreeAddress(t testing.TB) string {
 // Client returns a client that is closed with the test. It writes to the partition that a record names.
 func (k Kafka) Client(t testing.TB, options ...kgo.Opt) *kgo.Client {
 	options = append([]kgo.Opt{kgo.SeedBrokers(k.Address), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0)}, options...)
-	client, err := kgo.NewClient(append(options, k.dial...)...)
+	client, err := kgo.NewClient(append(options, k.connect...)...)
 	check.OK(t, err)
 	t.Cleanup(client.Close)
 	return client
