@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/shardlease/shardlease/internal/creds"
 	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
@@ -59,6 +60,9 @@ type tables struct {
 func New(client *dynamodb.Client, cfg Config) *Store {
 	if cfg.Metrics == nil {
 		cfg.Metrics = metrics.Nop{}
+	}
+	if client != nil {
+		client = dynamodb.New(client.Options(), func(o *dynamodb.Options) { o.Credentials = creds.RenewEarly(o.Credentials) })
 	}
 	return &Store{client: client, cfg: cfg}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/creds"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -68,6 +69,9 @@ type Source struct {
 // New returns a stream. It makes no calls.
 func New(client *kinesis.Client, cfg Config) *Source {
 	cfg.PollEvery = cmp.Or(cfg.PollEvery, DefaultPollEvery)
+	if client != nil {
+		client = kinesis.New(client.Options(), func(o *kinesis.Options) { o.Credentials = creds.RenewEarly(o.Credentials) })
+	}
 	s := &Source{client: client, cfg: cfg, name: &cfg.Stream}
 	if strings.HasPrefix(cfg.Stream, "arn:") {
 		s.name, s.arn = nil, &cfg.Stream
