@@ -13,7 +13,7 @@ type Beginning struct {
 	Stream refresher.Lease
 	// Prefix is what its lease keys begin with.
 	Prefix string
-	// Leases has one for each shard that the stream lists.
+	// Leases has one for each shard that the stream lists. Those that had ended before the start are finished.
 	Leases []refresher.Lease
 }
 
@@ -55,11 +55,12 @@ func (s *stream) beginning(ctx context.Context) (b Beginning, err error) {
 		return b, err
 	}
 	b.Prefix = s.prefix
-	specs, err := s.specs(shards, b.Stream.Progress, s.now)
+	specs, err := s.specs(ctx, shards, b.Stream.Progress, s.now)
 	for _, spec := range specs {
-		b.Leases = append(b.Leases, refresher.Lease{
-			Key: spec.Key, PrefixLen: len(s.prefix), Parents: spec.Parents, HashRange: spec.HashRange, Progress: refresher.Progress{Checkpoint: spec.Start},
-		})
+		if spec.Empty {
+			spec.Start = refresher.Checkpoint{Position: refresher.ShardEnd}
+		}
+		b.Leases = append(b.Leases, spec.Lease(s.prefix))
 	}
 	return b, err
 }

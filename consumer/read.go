@@ -18,6 +18,8 @@ type readState struct {
 
 	latestLag   time.Duration
 	nextPageDue time.Time
+	// children are those that the shard's last page named.
+	children []ShardInfo
 }
 
 // A fetched page holds its part of the budget until the scheduler frees that.
@@ -67,6 +69,7 @@ func (r *run) readFrom(ctx context.Context, from refresher.Checkpoint) {
 // addPage needs r.mu.
 func (r *run) addPage(page fetched, now time.Time) {
 	r.latestLag, r.nextPageDue = page.Lag, now.Add(page.Next)
+	r.children = page.Children
 	page.claim.resize(r.scheduler.add(page, now))
 	if page.Lost != nil {
 		r.stageDone(nil) // the stored ranges must go no later than the checkpoint moves back

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/metrics"
@@ -127,9 +129,27 @@ func (r *run) finish() error {
 	if flush() != nil && !r.retry(r.wanted, "cannot close shard", flush) {
 		r.part()
 	} else if r.awaitAcks(false) {
+		r.nameChildren()
 		return coordinator.ErrFinished
 	}
 	return nil
+}
+
+// nameChildren lets the shard's children start at once. If it fails, the leader finds them a little later.
+func (r *run) nameChildren() {
+	r.mu.Lock()
+	children := r.children
+	r.mu.Unlock()
+	if len(children) == 0 {
+		return
+	}
+	specs, err := r.stream.childSpecs(r.wanted, children)
+	if err == nil {
+		err = r.lease.SetChildren(specs...)
+	}
+	if err != nil {
+		r.cfg.Logger.Debug("the children are left for the leader to find", zap.String("lease", r.lease.Key()), zap.Error(err))
+	}
 }
 
 func (r *run) close(reason Reason) error {

@@ -76,6 +76,9 @@ type Stream struct {
 	Now time.Time
 	// Retention is how long records are kept, or 0 for ever.
 	Retention time.Duration
+	// ShardsSince, unless nil, lists the shards that were open at a time or have been since.
+	// A group that starts there then does not read those that had ended before.
+	ShardsSince func(ctx context.Context, t time.Time) ([]ShardInfo, error)
 }
 
 // ShardInfo describes one ordered part of a stream.

@@ -2,14 +2,11 @@ package consumer
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -37,6 +34,7 @@ type stream struct {
 	tableCreated time.Time
 	id           string
 	start        refresher.Checkpoint
+	shardsSince  func(context.Context, time.Time) ([]ShardInfo, error)
 
 	filledLimit atomic.Int64 // for its shards' schedulers
 
@@ -44,6 +42,8 @@ type stream struct {
 	pinned    refresher.Progress // of its row
 	retention time.Duration
 	now       time.Time // on the stream's clock, when it was last described
+	described time.Time // the same moment on ours
+	ended     endedShards
 	verified  time.Time
 	listed    []string // the shards at the last verification
 }
@@ -67,7 +67,8 @@ func (s *stream) describe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.id, s.retention, s.now, s.verified = described.ID, described.Retention, described.Now, time.Now()
+	s.id, s.retention, s.shardsSince = described.ID, described.Retention, described.ShardsSince
+	s.now, s.described, s.verified = described.Now, time.Now(), time.Now()
 	s.start, err = s.cfg.From.checkpoint(described)
 	return err
 }
@@ -108,71 +109,8 @@ func (s *stream) verify(ctx context.Context, age time.Duration) error {
 	}
 	s.state.Lock()
 	defer s.state.Unlock()
-	s.retention, s.now = described.Retention, described.Now
+	s.retention, s.now, s.described = described.Retention, described.Now, time.Now()
 	return nil
-}
-
-func (s *stream) discover(ctx context.Context) ([]coordinator.Spec, error) {
-	shards, err := s.source.Shards(ctx)
-	if err != nil {
-		return nil, err
-	}
-	ids := make([]string, len(shards))
-	for i, shard := range shards {
-		ids[i] = shard.ID
-	}
-	slices.Sort(ids)
-	// A listing that would change the leases must be known to be the pinned stream's.
-	s.state.Lock()
-	age := verifyEvery
-	if !slices.Equal(ids, s.listed) {
-		age = 0
-	}
-	s.state.Unlock()
-	if err := s.verify(ctx, age); err != nil {
-		return nil, err
-	}
-	// An import or a reset may have replaced the start since this worker began.
-	var pin refresher.Lease
-	if age == 0 {
-		if pin, err = s.rows(refresher.Streams).Get(ctx, s.source.Name()); err != nil && !errors.Is(err, refresher.ErrNotFound) {
-			return nil, err
-		}
-	}
-	s.state.Lock()
-	if s.listed = ids; pin.Key != "" {
-		s.pinned = pin.Progress
-	}
-	pinned, now := s.pinned, s.now
-	s.state.Unlock()
-	return s.specs(shards, pinned, now)
-}
-
-func (s *stream) specs(shards []ShardInfo, pinned refresher.Progress, now time.Time) (specs []coordinator.Spec, err error) {
-	start := pinned.Checkpoint
-	start.Created = now
-	listed := make(map[string]bool, len(shards))
-	for _, shard := range shards {
-		listed[shard.ID] = true
-	}
-	specs = make([]coordinator.Spec, len(shards))
-	for i, shard := range shards {
-		specs[i] = coordinator.Spec{Key: s.prefix + shard.ID, Start: start}
-		if s.kcl {
-			specs[i].HashRange = shard.HashRange
-		}
-		if locator, ok := s.source.(Locator); ok {
-			if specs[i].Start, err = locator.StartOf(shard.ID, pinned.Fields[refresher.FieldStarts]); err != nil {
-				return nil, err
-			}
-		}
-		for _, parent := range shard.Parents {
-			if listed[parent] {
-				specs[i].Parents = append(specs[i].Parents, s.prefix+parent)
-			}
-		}
-	}
-	return specs, nil
 }
 
 // idleEvery is how often an idle shard stores that it is still caught up, so

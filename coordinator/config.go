@@ -28,13 +28,15 @@ type Config struct {
 	Keys []string
 	// Discover returns a set of keys that can change: those under one of
 	// KeyPrefixes, or under "" if there are none. One worker of the group
-	// calls it, every lease duration and after [Coordinator.Refresh]. A key that
-	// it leaves out is retired, and keeps its progress in case it returns. So it
+	// calls it after [Coordinator.Refresh], and every lease duration, or less often if
+	// thousands of keys are finished or waiting. A key that it
+	// leaves out is retired, and keeps its progress in case it returns. So it
 	// must fail rather than return only some.
 	Discover func(ctx context.Context, prefix string) ([]Spec, error)
 	// Forget, unless nil, is asked about a key that Discover leaves out, once its
 	// children have run, and is given what it last held. If it reports that the key
 	// never returns, the row is deleted. It may be asked more than once.
+	// Keys are then taken to go parents first, so none is retired while a finished parent of it is listed.
 	Forget func(key string, last Progress) (gone bool)
 	// KeyPrefixes divide a group's keys. A worker runs only the keys that were
 	// discovered under one of its prefixes. Workers whose prefixes differ are

@@ -17,6 +17,7 @@ import (
 type Lease struct {
 	renewer *renewer.Renewer
 	held    renewer.Tenure
+	prefix  string
 
 	load     loadMeter
 	lag      atomic.Pointer[time.Duration]
@@ -30,6 +31,7 @@ type Lease struct {
 	progress Progress
 	reason   string // why it was asked for; "" until then
 	parting  refresher.Parting
+	children []refresher.Lease
 	over     bool
 	commit   *commit
 
@@ -40,8 +42,8 @@ type Lease struct {
 
 func newLease(r *renewer.Renewer, held renewer.Held) *Lease {
 	return &Lease{
-		renewer: r, held: held.Tenure, progress: held.Progress, load: loadMeter{since: time.Now(), average: float64(held.Load), stored: held.Load},
-
+		renewer: r, held: held.Tenure, prefix: held.Prefix(), progress: held.Progress,
+		load:  loadMeter{since: time.Now(), average: float64(held.Load), stored: held.Load},
 		asked: make(chan struct{}), updating: make(chan struct{}, 1), released: make(chan struct{}),
 	}
 }
@@ -77,6 +79,26 @@ func (l *Lease) SetLag(lag time.Duration) { l.lag.Store(&lag) }
 // Yield gives the lease up as if it had been asked for, so that another worker
 // can take it if this handler does not return.
 func (l *Lease) Yield(reason string) { l.yield(cmp.Or(reason, "yielded")) }
+
+// SetChildren names the leases that follow this one, as Discover would. If the handler then
+// returns [ErrFinished], this worker starts them without waiting for Discover or listing the leases.
+// It must be all of them, each with all of its parents.
+func (l *Lease) SetChildren(children ...Spec) error {
+	rows := make([]refresher.Lease, len(children))
+	for i, child := range children {
+		if err := child.Check(l.prefix); err != nil {
+			return err
+		}
+		if !slices.Contains(child.Parents, l.Key()) {
+			return fmt.Errorf("%w child %q: lease %q is not among its parents", refresher.ErrInvalid, child.Key, l.Key())
+		}
+		rows[i] = child.Lease(l.prefix).Clone()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.children = rows
+	return nil
+}
 
 // Progress returns a copy of the checkpoint and the application fields: as the
 // previous holder left them, with this holder's changes.
@@ -148,6 +170,7 @@ func (l *Lease) close() (parting refresher.Parting, reason string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.over = true
+	l.parting.Children = l.children
 	if l.commit == nil {
 		l.parting.Progress = new(l.progress.Clone())
 	}

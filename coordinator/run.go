@@ -115,7 +115,7 @@ func (r *run) release(told time.Time) {
 	defer close(l.released)
 	defer l.clearProblems()
 	parting, reason := l.close()
-	if parting.Progress != nil && parting.Progress.Finished() {
+	if parting.Finishes() {
 		reason = "finished"
 	} else if reason == "" {
 		reason = "its handler exited"

@@ -63,7 +63,13 @@ type Parting struct {
 	Assign bool
 	// Retire marks the lease as retired.
 	Retire bool
+	// Children are the rows, stored or not, of the leases that have this one as a parent.
+	// They matter only if it is finished, and a release does not write them.
+	Children []Lease
 }
+
+// Finishes reports whether the parting stores the lease as finished.
+func (p Parting) Finishes() bool { return p.Progress != nil && p.Progress.Finished() }
 
 // Release frees the lease if owner has it. It also undoes a take by owner whose
 // outcome is unknown, and leaves the former owner in place if that never landed.

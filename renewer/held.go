@@ -64,6 +64,9 @@ func (h *holding) err() error {
 	return h.term.Err()
 }
 
+// leavesChildren needs Renewer.mu.
+func (h *holding) leavesChildren() bool { return h.parting.Finishes() && len(h.parting.Children) > 0 }
+
 func (h *holding) copy() Held {
 	return Held{Lease: h.handle.Lease(), Tenure: Tenure{h}}
 }

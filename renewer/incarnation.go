@@ -22,6 +22,9 @@ type incarnation struct {
 	pending map[string]*holding // not held, but the row may name us: being taken or released
 	// shakyUntil is when the worker trusts its view again after a gap in its renewals.
 	shakyUntil time.Time
+
+	children           []refresher.Lease // of finished leases, until the taker collects them
+	lastParentFinished time.Time
 }
 
 func notJoined() *incarnation {

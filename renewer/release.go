@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -81,6 +82,9 @@ func (r *Renewer) withdraw(h *holding, cause error, parting *refresher.Parting) 
 	if earlier == nil && parting != nil {
 		h.parting = *parting
 	}
+	if h.leavesChildren() {
+		h.in.lastParentFinished = time.Now()
+	}
 	delete(h.in.held, h.key)
 	h.in.pending[h.key] = h
 	r.recount(h)
@@ -124,7 +128,13 @@ func (r *Renewer) conclude(h *holding, err error) {
 	case (err == nil || refresher.Moved(err)) && h.in.pending[h.key] == h:
 		delete(h.in.pending, h.key)
 		r.board.Report(problemLease, h.key, nil)
-		closed := h.parting.Retire || h.parting.Progress != nil && h.parting.Progress.Finished()
+		closed := h.parting.Retire || h.parting.Finishes()
+		if err == nil && h.leavesChildren() {
+			// The taker starts them, so the group need not list the leases to find them.
+			closed = false
+			h.in.children = append(h.in.children, h.parting.Children...)
+			r.childrenReady.Ring()
+		}
 		toKCL := h.parting.Assign || isConflict && h.term != nil && refresher.IsKCLWorker(conflict.Stored.Owner)
 		if toKCL && h.in.kcl && !h.in.perLease {
 			r.metKCL.Store(true)

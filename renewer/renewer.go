@@ -36,6 +36,7 @@ type Renewer struct {
 	metKCL         atomic.Bool // a lease has passed from this worker to one of KCL's
 	board          *health.Board
 	changed        pace.Bell // for the taker
+	childrenReady  pace.Bell // for the taker
 	unpublished    pace.Bell // for the heartbeat
 
 	joining      sync.Mutex // one Join at a time; guards the next five
@@ -61,7 +62,7 @@ func New(cfg Config) (*Renewer, error) {
 	}
 	r := &Renewer{
 		cfg: cfg, leases: cfg.Rows(refresher.Leases), roster: cfg.Rows(refresher.Roster),
-		board: health.NewBoard(cfg.Logger), changed: pace.NewBell(), unpublished: pace.NewBell(),
+		board: health.NewBoard(cfg.Logger), changed: pace.NewBell(), childrenReady: pace.NewBell(), unpublished: pace.NewBell(),
 		identity: refresher.NewIdentity(cfg.WorkerID), current: notJoined(),
 	}
 	r.scope.Store(scope)

@@ -44,6 +44,7 @@ func (t *Taker) syncKeys(ctx context.Context) {
 			t.note(ctx, syncing, nil)
 			continue
 		}
+		wait = max(wait, c.pause())
 		// This comes after the census, so no lease is retired merely for being newer than the list.
 		found, failures := t.discover(ctx, c.scope.Prefixes)
 		var err error

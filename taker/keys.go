@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -32,18 +33,14 @@ func (t *Taker) sync(ctx context.Context, now, previous *census, found discovery
 	}
 	for _, lease := range now.mine.Leases {
 		for _, parent := range lease.Parents {
-			if lease.Counter > 0 && now.waiting[lease.Key] == "" {
+			if lease.Finished() || lease.Counter > 0 && now.waiting[lease.Key] == "" {
 				s.childHasRun[parent] = true
 			} else {
 				s.childHasNot[parent] = true
 			}
 		}
 	}
-	defer func() {
-		if s.changed.Load() {
-			t.renewer.Mark()
-		}
-	}()
+	defer s.announce()
 	generations, refused := byGeneration(specs, s.check)
 	t.board.Replace(problemBadKey, refused)
 	// So have the ancestors of a parent that has no row, as in a table imported from KCL's.
@@ -62,10 +59,9 @@ func (t *Taker) sync(ctx context.Context, now, previous *census, found discovery
 			return err
 		}
 	}
-	for _, generation := range generations {
-		if err := batch.Each(slices.DeleteFunc(generation, s.inPlace), func(spec Spec) error { return s.provide(ctx, spec) }); err != nil {
-			return err
-		}
+	s.dropEmpty(generations)
+	if err := s.provideAll(ctx, generations); err != nil {
+		return err
 	}
 	return batch.Each(s.unwanted(), func(lease refresher.Lease) error {
 		if lease.Closed() {
@@ -77,6 +73,30 @@ func (t *Taker) sync(ctx context.Context, now, previous *census, found discovery
 		}
 		return s.wrote(err)
 	})
+}
+
+// announce tells the group if rows have changed since it last did.
+func (s *keySync) announce() {
+	if s.changed.Swap(false) {
+		s.renewer.Mark()
+	}
+}
+
+// provideAll gives each spec its row, parents first.
+func (s *keySync) provideAll(ctx context.Context, generations [][]Spec) error {
+	// A long history takes a while, and its first generation can run meanwhile.
+	early := time.Now().Add(s.beat() / 5)
+	for _, generation := range generations {
+		missing := slices.DeleteFunc(generation, s.inPlace)
+		if err := batch.Each(missing, func(spec Spec) error { return s.provide(ctx, spec) }); err != nil {
+			return err
+		}
+		if !early.IsZero() && time.Now().After(early) {
+			early = time.Time{}
+			s.announce()
+		}
+	}
+	return nil
 }
 
 func (s *keySync) check(spec Spec) error {
@@ -119,7 +139,7 @@ func (s *keySync) provide(ctx context.Context, spec Spec) error {
 				zap.String("lease", spec.Key), zap.String("lastSeenCheckpoint", lost.Checkpoint.Position))
 		}
 	}
-	_, err := s.renewer.Leases().Create(ctx, spec.lease(spec.prefix))
+	_, err := s.renewer.Leases().Create(ctx, spec.Lease(spec.prefix))
 	return s.wrote(err)
 }
 
@@ -146,9 +166,10 @@ func (s *keySync) abandonedParents(lease refresher.Lease) []string {
 // the others to retire them.
 func (s *keySync) unwanted() (vacant []refresher.Lease) {
 	var held []string
+	unlisted := s.notYetListed()
 	for _, lease := range s.now.mine.Leases {
 		switch _, known := s.found[lease.Prefix()]; {
-		case !known || s.wanted[lease.Key] || s.now.stranger(lease):
+		case !known || s.wanted[lease.Key] || unlisted[lease.Key] || s.now.stranger(lease):
 		case lease.Closed():
 			// Until its children have run, the row is the only proof that it need not.
 			if s.keys.Forget != nil && lease.Owner == "" && !s.childHasNot[lease.Key] {

@@ -72,10 +72,12 @@ func (s *sightings[K]) update(c *census, seen []K, age time.Duration) (old []K) 
 
 // due reports whether the leader should list again, having last done so in view last.
 func (l *leader) due(v, last view) bool {
-	taken := len(l.unowned) > 0 && v.held != last.held && time.Since(l.counted) > l.cfg.LeaseDuration/2
+	// Leases that had no holder have been taken, or a split or a merge has changed the total.
+	miscounted := v.held != last.held && (len(l.unowned) > 0 || v.held != last.total)
+	recount := miscounted && time.Since(l.counted) > l.cfg.LeaseDuration/2
 	// Leaders that listed while leases were moving may disagree about their pools' totals.
 	shifted := time.Since(l.counted) > l.beat() && !slices.EqualFunc(v.pools, last.pools, func(a, b pool) bool { return a.held() == b.held() })
-	return v.news != last.news || !v.samePools(last) || shifted || taken || !time.Now().Before(l.nextAudit)
+	return v.news != last.news || !v.samePools(last) || shifted || recount || !time.Now().Before(l.nextAudit)
 }
 
 // publish tells the group its total, its trades, and which workers should check their leases.

@@ -32,11 +32,60 @@ func (s *keySync) inherit(generations [][]Spec) {
 		for i, spec := range generation {
 			if lapsed[spec.prefix] || slices.ContainsFunc(spec.Parents, func(parent string) bool { return continued[parent] || hasRow(parent) }) {
 				continued[spec.Key] = true
+				generation[i].Empty = false
 				generation[i].Start = refresher.Checkpoint{Position: refresher.TrimHorizon, Created: spec.Start.Created}
 			}
 		}
 		generations[g] = slices.DeleteFunc(generation, func(spec Spec) bool { return passed[spec.Key] && !hasRow(spec.Key) })
 	}
+}
+
+// dropEmpty leaves out the specs that need no row. One whose ancestor has yet to finish
+// needs it, or its own children would not wait for that ancestor.
+func (s *keySync) dropEmpty(generations [][]Spec) {
+	unfinished := map[string]bool{}
+	for g, generation := range generations {
+		generations[g] = slices.DeleteFunc(generation, func(spec Spec) bool {
+			waits := slices.ContainsFunc(spec.Parents, func(parent string) bool { return unfinished[parent] })
+			if spec.Empty && !waits && !s.now.hasRow(spec.Key) {
+				return true
+			}
+			row, _ := s.now.mine.Find(spec.Key)
+			unfinished[spec.Key] = !row.Finished()
+			return false
+		})
+	}
+}
+
+// notYetListed returns the descendants of finished leases that are still wanted. A holder
+// creates its lease's children as soon as it ends, and the source may list them only later.
+// Retiring one would take it for a shard that has expired unread.
+func (s *keySync) notYetListed() map[string]bool {
+	if s.keys.Forget == nil {
+		return nil
+	}
+	unlistedChildren := map[string][]string{}
+	var parents []string
+	for _, lease := range s.now.mine.Leases {
+		switch {
+		case !s.wanted[lease.Key]:
+			for _, parent := range lease.Parents {
+				unlistedChildren[parent] = append(unlistedChildren[parent], lease.Key)
+			}
+		case lease.Finished():
+			parents = append(parents, lease.Key)
+		}
+	}
+	found := map[string]bool{}
+	for i := 0; i < len(parents); i++ {
+		for _, child := range unlistedChildren[parents[i]] {
+			if !found[child] {
+				found[child] = true
+				parents = append(parents, child)
+			}
+		}
+	}
+	return found
 }
 
 // spent returns the finished leases that KCL's workers hold and nothing needs any

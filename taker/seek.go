@@ -18,6 +18,7 @@ type seeker struct {
 	idle    pace.Backoff
 	leader  *leader
 	failed  bool // the latest step did
+	pacing  pacing
 
 	followed         string        // the write id of the latest order
 	ordered, orderAt time.Time     // when it last looked for one, and when it will next
@@ -84,13 +85,14 @@ func (s *seeker) step(ctx context.Context, v view) error {
 	switch {
 	case v.leads() && (s.leader == nil || s.leader.due(v, *s.last)),
 		slices.Contains(v.lead().Suspects, s.key) && time.Since(s.listed) > s.cfg.LeaseDuration/2:
-		return s.survey(ctx, v)
+		return s.surveyInTurn(ctx, v)
 	case v.large() && !v.leads():
 		s.expectOrder(v, needy[v.me])
 		return s.pollOrder(ctx)
 	case v.large() && s.planDue(v, slices.Contains(needy, true)), !v.large() && s.planDue(v, needy[v.me]):
-		return s.survey(ctx, v)
+		return s.surveyInTurn(ctx, v)
 	}
+	s.pacing.settle(v)
 	return nil
 }
 

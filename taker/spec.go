@@ -18,6 +18,9 @@ type Spec struct {
 	Start refresher.Checkpoint
 	// HashRange is a Kinesis shard's, for a KCL table.
 	HashRange refresher.HashRange
+	// Empty says that nothing follows Start, as in a shard that had ended by then. Such a key
+	// gets no row, unless an ancestor has yet to finish, and holds no child up.
+	Empty bool
 
 	prefix string // that it was discovered under
 }
@@ -28,13 +31,14 @@ type Keys struct {
 	// that it leaves out is retired, so it must fail rather than return a part.
 	Discover func(ctx context.Context, prefix string) ([]Spec, error)
 	// Forget, unless nil, is given what a key that was left out last held. If it
-	// reports that the key never returns, the row is deleted.
+	// reports that the key never returns, the row is deleted. With Forget, keys are taken to
+	// go parents first, so the child of a finished key that is listed is not retired.
 	Forget func(key string, last refresher.Progress) bool
 }
 
 // Check returns a [refresher.ErrInvalid] unless a worker with the prefix can use the spec.
 func (s Spec) Check(prefix string) error {
-	if err := s.lease(prefix).Check(); err != nil {
+	if err := s.Lease(prefix).Check(); err != nil {
 		return err
 	}
 	if !strings.HasPrefix(s.Key, prefix) {
@@ -44,10 +48,12 @@ func (s Spec) Check(prefix string) error {
 }
 
 func (s Spec) equal(other Spec) bool {
-	return s.Key == other.Key && s.prefix == other.prefix && slices.Equal(s.Parents, other.Parents) && s.Start.Equal(other.Start)
+	return s.Key == other.Key && s.prefix == other.prefix && slices.Equal(s.Parents, other.Parents) &&
+		s.Start.Equal(other.Start) && s.Empty == other.Empty
 }
 
-func (s Spec) lease(prefix string) refresher.Lease {
+// Lease returns the row with which the key begins.
+func (s Spec) Lease(prefix string) refresher.Lease {
 	return refresher.Lease{Key: s.Key, PrefixLen: len(prefix), Parents: s.Parents, HashRange: s.HashRange, Progress: refresher.Progress{Checkpoint: s.Start}}
 }
 

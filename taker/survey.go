@@ -19,6 +19,8 @@ func (s *seeker) survey(ctx context.Context, before view) error {
 	// The plan reflects the newer roster, but news that came during the listing may not be in it.
 	s.last, s.listed = new(c.view), time.Now()
 	s.last.news = before.news
+	s.pacing.spend(c.pause())
+	defer func() { s.pacing.settle(*s.last) }()
 	moves := c.movesOf(s.key)
 	s.ask(ctx, moves.Ask)
 	if c.leads() {

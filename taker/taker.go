@@ -73,6 +73,7 @@ func (t *Taker) Run(ctx context.Context) error {
 	ctx, t.stop = context.WithCancelCause(ctx)
 	t.wg.Go(func() { t.seek(ctx) })
 	t.wg.Go(func() { t.syncKeys(ctx) })
+	t.wg.Go(func() { t.startChildren(ctx) })
 	t.poll(ctx)
 	t.stop(nil)
 	t.wg.Wait()

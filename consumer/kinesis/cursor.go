@@ -141,7 +141,7 @@ func (c *cursor) page(records []consumer.Record, count int, lag time.Duration, a
 // confirmEnd checks an end that came without children, which Kinesis does not
 // do. Marking an open shard finished would lose the rest of it.
 func (c *cursor) confirmEnd(ctx context.Context) error {
-	shards, err := c.source.listShards(ctx)
+	shards, err := c.source.listShards(ctx, nil)
 	if err == nil && !slices.ContainsFunc(shards, func(shard types.Shard) bool {
 		return aws.ToString(shard.ShardId) == c.shard && shard.SequenceNumberRange != nil && shard.SequenceNumberRange.EndingSequenceNumber != nil
 	}) {

@@ -3,6 +3,7 @@ package kinesis
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
@@ -14,7 +15,15 @@ import (
 
 // Shards implements [consumer.Source].
 func (s *Source) Shards(ctx context.Context) ([]consumer.ShardInfo, error) {
-	listed, err := s.listShards(ctx)
+	return s.shards(ctx, nil)
+}
+
+func (s *Source) shardsSince(ctx context.Context, t time.Time) ([]consumer.ShardInfo, error) {
+	return s.shards(ctx, &types.ShardFilter{Type: types.ShardFilterTypeFromTimestamp, Timestamp: &t})
+}
+
+func (s *Source) shards(ctx context.Context, filter *types.ShardFilter) ([]consumer.ShardInfo, error) {
+	listed, err := s.listShards(ctx, filter)
 	if err != nil {
 		return nil, err
 	}
@@ -37,8 +46,8 @@ func (s *Source) Shards(ctx context.Context) ([]consumer.ShardInfo, error) {
 	return shards, nil
 }
 
-func (s *Source) listShards(ctx context.Context) (shards []types.Shard, err error) {
-	for in := (&kinesis.ListShardsInput{StreamName: s.name, StreamARN: s.arn}); ; {
+func (s *Source) listShards(ctx context.Context, filter *types.ShardFilter) (shards []types.Shard, err error) {
+	for in := (&kinesis.ListShardsInput{StreamName: s.name, StreamARN: s.arn, ShardFilter: filter}); ; {
 		out, err := call(ctx, s, s.client.ListShards, in)
 		if err != nil {
 			return nil, err
@@ -46,7 +55,7 @@ func (s *Source) listShards(ctx context.Context) (shards []types.Shard, err erro
 		if shards = append(shards, out.Shards...); aws.ToString(out.NextToken) == "" {
 			return shards, nil
 		}
-		// Kinesis refuses a stream's name or ARN beside a token.
+		// Kinesis refuses a stream's name, its ARN or a filter beside a token.
 		in = &kinesis.ListShardsInput{NextToken: out.NextToken}
 	}
 }

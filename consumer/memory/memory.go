@@ -31,7 +31,7 @@ type Source struct {
 type shard struct {
 	parents []string
 	records []consumer.Record
-	ended   bool
+	ended   time.Time     // zero while it is open
 	grown   chan struct{} // closed and replaced on every change
 }
 
@@ -53,7 +53,7 @@ func (s *Source) AddShard(id string, parents ...string) {
 		panic(fmt.Sprintf("stream %q already has shard %q", s.name, id))
 	}
 	for _, parent := range parents {
-		s.change(parent).ended = true
+		s.change(parent).ended = time.Now()
 	}
 	s.shards[id] = &shard{parents: slices.Clone(parents), grown: make(chan struct{})}
 }
@@ -64,7 +64,7 @@ func (s *Source) Put(shardID, key string, data []byte) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sh := s.change(shardID)
-	if sh.ended {
+	if !sh.ended.IsZero() {
 		panic(fmt.Sprintf("shard %q of stream %q has ended", shardID, s.name))
 	}
 	position := strconv.Itoa(len(sh.records) + 1)
@@ -88,19 +88,25 @@ func (s *Source) Name() string { return s.name }
 
 // Describe implements [consumer.Source].
 func (s *Source) Describe(context.Context) (consumer.Stream, error) {
-	return consumer.Stream{ID: s.id, Now: time.Now()}, nil
+	return consumer.Stream{ID: s.id, Now: time.Now(), ShardsSince: s.shardsSince}, nil
 }
 
 // Open implements [consumer.Source].
 func (*Source) Open(context.Context) error { return nil }
 
 // Shards implements [consumer.Source].
-func (s *Source) Shards(context.Context) ([]consumer.ShardInfo, error) {
+func (s *Source) Shards(ctx context.Context) ([]consumer.ShardInfo, error) {
+	return s.shardsSince(ctx, time.Time{})
+}
+
+func (s *Source) shardsSince(_ context.Context, t time.Time) ([]consumer.ShardInfo, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var shards []consumer.ShardInfo
 	for id, sh := range s.shards {
-		shards = append(shards, consumer.ShardInfo{ID: id, Parents: slices.Clone(sh.parents)})
+		if sh.ended.IsZero() || !sh.ended.Before(t) {
+			shards = append(shards, consumer.ShardInfo{ID: id, Parents: slices.Clone(sh.parents)})
+		}
 	}
 	return shards, nil
 }
@@ -163,6 +169,6 @@ func (r *reader) next(size int64) (page consumer.Page, grown <-chan struct{}, er
 	if page.Records = slices.Clone(sh.records[first:end]); end < len(sh.records) {
 		page.Lag = time.Since(sh.records[end].Time)
 	}
-	page.End = sh.ended && end == len(sh.records)
+	page.End = !sh.ended.IsZero() && end == len(sh.records)
 	return page, sh.grown, nil
 }

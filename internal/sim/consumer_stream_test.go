@@ -61,6 +61,14 @@ func (e *entry) record() consumer.Record {
 
 func (sh *logShard) epoch() int32 { return int32(len(sh.partings)) }
 
+func (sh *logShard) info() consumer.ShardInfo {
+	info := consumer.ShardInfo{ID: sh.id}
+	for _, parent := range sh.parents {
+		info.Parents = append(info.Parents, parent.id)
+	}
+	return info
+}
+
 func (sh *logShard) entryOf(r consumer.Record) *entry {
 	offset, _ := strconv.Atoi(r.Position)
 	return sh.written[spot{offset, r.Epoch}]
@@ -126,11 +134,7 @@ func (s *logSource) Shards(context.Context) (shards []consumer.ShardInfo, _ erro
 	s.sim.mu.Lock()
 	defer s.sim.mu.Unlock()
 	for _, sh := range s.sim.shards {
-		info := consumer.ShardInfo{ID: sh.id}
-		for _, parent := range sh.parents {
-			info.Parents = append(info.Parents, parent.id)
-		}
-		shards = append(shards, info)
+		shards = append(shards, sh.info())
 	}
 	return shards, nil
 }
@@ -230,5 +234,10 @@ func (r *logReader) next(room int64) (page consumer.Page, entries []*entry) {
 		page.Passed = passTo(sh.next - 1)
 	}
 	page.End = sh.ended
+	for _, other := range s.shards {
+		if slices.Contains(other.parents, sh) {
+			page.Children = append(page.Children, other.info())
+		}
+	}
 	return page, entries
 }

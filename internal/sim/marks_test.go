@@ -23,6 +23,7 @@ var reached = marks{counts: map[string]int{
 	"KCL stole a lease": 0, "KCL took an expired lease": 0, "a lease was stolen from KCL": 0, "a trade was published": 0,
 	"a lease was named and not worked on": 0, "joiners came together": 0, "an asker died": 0,
 	"a reset was completed": 0, "a reset was resumed": 0, "a drained worker stood by": 0,
+	"a holder named its children": 0,
 }}
 
 func (m *marks) mark(what string) {

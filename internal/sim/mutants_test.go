@@ -73,6 +73,9 @@ var mutants = []mutant{
 	{"leases are allotted to pools", "even and still", []edit{
 		{"taker/allot.go", "	settle(lots)\n", ""},
 	}},
+	{"a child waits for its other parent", "no loss", []edit{
+		{"taker/children.go", "case err != nil || !parent.Finished():", "case err != nil || parent.Key == \"\":"},
+	}},
 	{"the store compares the counter", "linearizability|fenced writes", []edit{
 		{"refresher/memory/memory.go", "!ok || !old.SameVersion(stored)", "!ok || old.Owner != stored.Owner"},
 	}},

@@ -129,6 +129,7 @@ func (s *sim) handler(n *node) coordinator.Handler {
 				return nil
 			}
 			if record++; !s.handle(n, key, record) {
+				s.nameChildren(lease)
 				return coordinator.ErrFinished
 			}
 			if s.network.faulty.Load() && key < "k04" {
@@ -142,6 +143,18 @@ func (s *sim) handler(n *node) coordinator.Handler {
 			}
 			pace.Until(ctx, asked, s.chance.between(0, s.d/2))
 		}
+	}
+}
+
+// nameChildren leaves them for the leader to find in some cases, as a worker of an earlier release does.
+func (s *sim) nameChildren(lease *coordinator.Lease) {
+	if s.chance.odds(0.3) {
+		return
+	}
+	reached.mark("a holder named its children")
+	children := slices.DeleteFunc(s.Specs(), func(spec coordinator.Spec) bool { return !slices.Contains(spec.Parents, lease.Key()) })
+	if err := lease.SetChildren(children...); err != nil {
+		s.T.Errorf("naming the children of %s: %v", lease.Key(), err)
 	}
 }
 
