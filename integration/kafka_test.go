@@ -7,9 +7,11 @@ import (
 	"crypto/tls"
 	"encoding/pem"
 	"io"
+	"maps"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -84,6 +86,41 @@ func TestConsumeKafkaPrintsWholeRecordsAndResumes(t *testing.T) {
 	for _, flags := range [][]string{nil, {"--group", "heir", "--from-kafka-group", "mirror"}} {
 		_, lines = c.firstLines(1, append(flags, "--format", "raw")...)
 		check.Equal(t, "lines", lines, []string{"next"})
+	}
+}
+
+func TestOddTimestampsArePrintedAndSurviveStatusExportAndImport(t *testing.T) {
+	t.Parallel()
+	times := map[int64]string{
+		-1:              `null,"timestamp":-1`,
+		-86400000:       `"1969-12-31T00:00:00Z"`,
+		253402300799999: `"9999-12-31T23:59:59.999Z"`,
+		// In microseconds, and in nanoseconds.
+		1798859045006007:    `null,"timestamp":1798859045006007`,
+		1798859045006007008: `null,"timestamp":1798859045006007008`,
+	}
+	k := testkafka.Fake(t)
+	c := newKafkaCluster(t, k, len(times))
+	for partition, millis := range slices.Collect(maps.Keys(times)) {
+		k.ProduceAt(t, c.stream, int32(partition), millis)
+	}
+	w, lines := c.firstLines(len(times))
+	for _, want := range times {
+		check.Contains(t, strings.Join(lines, "\n"), `"time":`+want+",")
+	}
+	w.drain()
+	check.Equal(t, "it logged an error", strings.Contains(w.log(), "ERROR"), false)
+
+	exported, _, code := c.run("export", "--table", c.table)
+	check.Equal(t, "exit code of export", code, 0)
+	file := filepath.Join(t.TempDir(), "export.json")
+	check.OK(t, os.WriteFile(file, []byte(exported), 0o600))
+	_, _, code = c.run("import", "--table", c.table, "--group", "copy", file)
+	check.Equal(t, "exit code of import", code, 0)
+	leases := c.statusCommand("--group", "copy").Leases
+	check.Equal(t, "leases", len(leases), len(times))
+	for _, lease := range leases {
+		check.Equal(t, "checkpoint of "+lease.Key, lease.Checkpoint, "0")
 	}
 }
 

@@ -3,73 +3,72 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
+	"sync"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/smithy-go/logging"
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
+	"github.com/aws/smithy-go/middleware"
 
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/layout"
-	"github.com/shardlease/shardlease/renewer"
+	"github.com/shardlease/shardlease/internal/creds"
+	"github.com/shardlease/shardlease/internal/pace"
 )
 
-// A worker polls every shard it holds at once, and the SDK keeps only ten
-// connections, so most calls would pay for a new TLS handshake.
-const idleConnections = 1024
+// The SDK gives a call for credentials no deadline, and makes no other while one is unanswered.
+const credentialsTimeout = 30 * time.Second
 
-func addTableFlags(cmd *cobra.Command, table *dynamo.Config, group *string) {
-	addTableNames(cmd, &table.Table, &table.RosterTable)
-	cmd.Flags().StringVar(group, "group", renewer.DefaultGroup, "group of workers that share the leases")
-	completeNothing(cmd, "group")
-}
-
-func addTableNames(cmd *cobra.Command, table, rosterTable *string) {
-	cmd.Flags().StringVar(table, "table", "", "DynamoDB table that holds the leases (required)")
-	cmd.Flags().StringVar(rosterTable, "roster-table", "", "the native table beside a KCL table (default: its name and \""+layout.RosterSuffix+"\")")
-	cobra.CheckErr(cmd.MarkFlagRequired("table"))
-	completeNothing(cmd, "table", "roster-table")
-}
-
-// completeNothing keeps the shell from offering file names for flags that take none.
-func completeNothing(cmd *cobra.Command, flags ...string) {
-	for _, flag := range flags {
-		completeWords(cmd, flag)
+// loadAWS loads the standard configuration. If that has no region, the table's ARN can give one.
+func loadAWS(ctx context.Context, table string, options ...func(*config.LoadOptions) error) (aws.Config, error) {
+	parsed, _ := arn.Parse(table) // a name has no region
+	options = append(options,
+		config.WithDefaultRegion(parsed.Region),
+		config.WithLogger(logging.Nop{}),
+		config.WithAPIOptions([]func(*middleware.Stack) error{addCredentialsTimeout}))
+	cfg, err := config.LoadDefaultConfig(ctx, options...)
+	if err != nil {
+		return cfg, err
 	}
+	if cfg.Region == "" {
+		return cfg, errors.New("no AWS region is configured; set AWS_REGION, or give the table's ARN")
+	}
+	cfg.APIOptions = nil // the clients that get credentials have their copy, and it is for no others
+	cfg.Credentials = creds.RenewEarly(cfg.Credentials)
+	return cfg, nil
 }
 
-func completeWords(cmd *cobra.Command, flag string, words ...string) {
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
+func addCredentialsTimeout(stack *middleware.Stack) error {
+	limit := func(
+		ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler,
+	) (middleware.InitializeOutput, middleware.Metadata, error) {
+		ctx, cancel := context.WithTimeout(ctx, credentialsTimeout)
+		defer cancel()
+		return next.HandleInitialize(ctx, in)
+	}
+	return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("CredentialsTimeout", limit), middleware.After)
 }
 
-// refuseEmpty catches an unset shell variable, which the library would take for a default.
-func refuseEmpty(cmd *cobra.Command, _ []string) (err error) {
-	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if flag.Value.String() == "" {
-			err = errors.Join(err, fmt.Errorf("invalid --%s: it is empty", flag.Name))
+// keepRenewed asks for credentials every few seconds until stop is called. Only use sets their
+// renewal off, and a connection to MSK does not use them again until they are about to expire.
+func keepRenewed(ctx context.Context, provider aws.CredentialsProvider) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for pace.Sleep(ctx, 3*time.Second) {
+			_, _ = provider.Retrieve(ctx) // the login that needs them reports a failure
 		}
 	})
-	return err
-}
-
-func loadAWS(ctx context.Context) (aws.Config, error) {
-	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
-		t.MaxIdleConns, t.MaxIdleConnsPerHost = 2*idleConnections, idleConnections
-	})
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client), config.WithLogger(logging.Nop{}))
-	if err == nil && cfg.Region == "" {
-		err = errors.New("no AWS region is configured; set AWS_REGION")
+	return func() {
+		cancel()
+		wg.Wait()
 	}
-	return cfg, err
 }
 
 func newStore(ctx context.Context, table dynamo.Config) (*dynamo.Store, error) {
-	cfg, err := loadAWS(ctx)
+	cfg, err := loadAWS(ctx, table.Table)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -21,7 +22,9 @@ import (
 
 const passwordVariable = "SHARDLEASE_KAFKA_PASSWORD"
 
-var mechanisms = []string{"plain", "scram-sha-256", "scram-sha-512", "aws-msk-iam"}
+const mskIAM = "aws-msk-iam"
+
+var mechanisms = []string{"plain", "scram-sha-256", "scram-sha-512", mskIAM}
 
 // brokerFlags say how to reach a Kafka cluster.
 type brokerFlags struct {
@@ -47,7 +50,15 @@ func (f *brokerFlags) add(cmd *cobra.Command) {
 	completeNothing(cmd, "brokers", "sasl-user")
 }
 
-func (f *brokerFlags) client(ctx context.Context) (*kgo.Client, error) {
+// mechanismName also takes the spelling of Kafka's settings.
+func (f *brokerFlags) mechanismName() string {
+	return strings.ReplaceAll(strings.ToLower(f.mechanism), "_", "-")
+}
+
+func (f *brokerFlags) usesIAM() bool { return f.mechanismName() == mskIAM }
+
+// client uses the credentials only for MSK's IAM.
+func (f *brokerFlags) client(credentials aws.CredentialsProvider) (*kgo.Client, error) {
 	for i, broker := range f.brokers {
 		if f.brokers[i] = strings.TrimSpace(broker); f.brokers[i] == "" || strings.Contains(broker, "/") {
 			return nil, usagef("invalid broker %q in --brokers: use host:port", broker)
@@ -57,8 +68,7 @@ func (f *brokerFlags) client(ctx context.Context) (*kgo.Client, error) {
 		return nil, usagef("invalid --brokers: it is empty")
 	}
 	options := []kgo.Opt{kgo.SeedBrokers(f.brokers...), kgo.ClientID("shardlease"), kgo.Rack(f.rack)}
-	f.mechanism = strings.ReplaceAll(strings.ToLower(f.mechanism), "_", "-") // as Kafka's settings spell it
-	if f.tls || f.ca != "" || f.cert != "" || f.mechanism == "aws-msk-iam" {
+	if f.tls || f.ca != "" || f.cert != "" || f.usesIAM() {
 		cfg, err := f.tlsConfig()
 		if err != nil {
 			return nil, err
@@ -66,7 +76,7 @@ func (f *brokerFlags) client(ctx context.Context) (*kgo.Client, error) {
 		options = append(options, kgo.DialTLSConfig(cfg))
 	}
 	if f.mechanism != "" || f.user != "" || f.passwordFile != "" {
-		mechanism, err := f.sasl(ctx)
+		mechanism, err := f.sasl(credentials)
 		if err != nil {
 			return nil, err
 		}
@@ -103,16 +113,16 @@ func (f *brokerFlags) tlsConfig() (*tls.Config, error) {
 	return cfg, nil
 }
 
-func (f *brokerFlags) sasl(ctx context.Context) (sasl.Mechanism, error) {
-	if !slices.Contains(mechanisms, f.mechanism) {
+func (f *brokerFlags) sasl(credentials aws.CredentialsProvider) (sasl.Mechanism, error) {
+	name := f.mechanismName()
+	if !slices.Contains(mechanisms, name) {
 		return nil, usagef("invalid --sasl %q: use one of %s", f.mechanism, strings.Join(mechanisms, ", "))
 	}
-	if f.mechanism == "aws-msk-iam" {
-		aws, err := loadAWS(ctx)
+	if f.usesIAM() { // the signer takes the region from each broker's name
 		return mskiam.ManagedStreamingIAM(func(ctx context.Context) (mskiam.Auth, error) {
-			c, err := aws.Credentials.Retrieve(ctx)
+			c, err := credentials.Retrieve(ctx)
 			return mskiam.Auth{AccessKey: c.AccessKeyID, SecretKey: c.SecretAccessKey, SessionToken: c.SessionToken}, err
-		}), err
+		}), nil
 	}
 	password := os.Getenv(passwordVariable)
 	if f.passwordFile != "" {
@@ -125,9 +135,9 @@ func (f *brokerFlags) sasl(ctx context.Context) (sasl.Mechanism, error) {
 	switch {
 	case f.user == "" || password == "":
 		return nil, usagef("--sasl %s needs --sasl-user, and a password in --sasl-password-file or %s", f.mechanism, passwordVariable)
-	case f.mechanism == "plain":
+	case name == "plain":
 		return plain.Auth{User: f.user, Pass: password}.AsMechanism(), nil
-	case f.mechanism == "scram-sha-256":
+	case name == "scram-sha-256":
 		return scram.Auth{User: f.user, Pass: password}.AsSha256Mechanism(), nil
 	}
 	return scram.Auth{User: f.user, Pass: password}.AsSha512Mechanism(), nil

@@ -41,6 +41,7 @@ type consumeFlags struct {
 	from   string
 	format string
 	export exporter
+	role   streamRole
 }
 
 func (f *consumeFlags) add(cmd *cobra.Command) {
@@ -60,6 +61,7 @@ func (f *consumeFlags) add(cmd *cobra.Command) {
 	set.BoolVar(&f.table.NoCreate, "no-create-table", false, "fail if the table is missing, instead of creating it")
 	set.BoolVar(&f.table.SingleWriterRegion, "single-writer-region", false, "accept a global table: workers run in one region only")
 	f.export.addFlag(cmd)
+	f.role.add(cmd)
 	completeNothing(cmd, "worker", "lease-duration", "checkpoint-every", "max-shards", "weight")
 	completeWords(cmd, "from", "oldest", "latest")
 	completeWords(cmd, "format", "json", "raw")
@@ -125,7 +127,7 @@ func (f *consumeFlags) begin(run func(*cobra.Command, aws.Config, consumer.Confi
 		if err != nil {
 			return err
 		}
-		aws, err := loadAWS(cmd.Context())
+		aws, err := loadAWS(cmd.Context(), f.table.Table)
 		if err != nil {
 			return err
 		}

@@ -21,15 +21,24 @@ func newConsumeKafka() *cobra.Command {
 		Long: `Consume Kafka topics, and print one JSON line for each record: stream (the topic),
 shard (the partition), position (the offset), key, headers, time and data. What
 is not UTF-8 comes as key_base64 or data_base64, and a tombstone's data is null.
+A timestamp that is no date comes as the number timestamp, and time is null.
 
 ` + sharingHelp,
 		Example: "  shardlease consume kafka --brokers localhost:9092 --topic orders --table leases --group billing",
 		RunE: flags.begin(func(cmd *cobra.Command, aws aws.Config, cfg consumer.Config) error {
-			client, err := brokers.client(cmd.Context())
+			if flags.role != "" && !brokers.usesIAM() {
+				return usagef("--stream-role needs --sasl %s", mskIAM)
+			}
+			credentials := flags.role.assume(aws).Credentials
+			client, err := brokers.client(credentials)
 			if err != nil {
 				return err
 			}
 			defer client.Close()
+			if brokers.usesIAM() {
+				stop := keepRenewed(cmd.Context(), credentials)
+				defer stop()
+			}
 			cluster := kafka.New(client, source)
 			for _, topic := range topics {
 				cfg.Sources = append(cfg.Sources, cluster.Topic(topic))

@@ -30,7 +30,7 @@ position, key, time, and data (or data_base64 if it is not UTF-8).
 			if fanOut || cmd.Flags().Changed("fan-out-name") {
 				source.FanOut = cmp.Or(source.FanOut, cfg.Group)
 			}
-			client := awskinesis.NewFromConfig(aws)
+			client := awskinesis.NewFromConfig(flags.role.assume(aws))
 			for _, source.Stream = range streams {
 				cfg.Sources = append(cfg.Sources, kinesis.New(client, source))
 			}
@@ -40,7 +40,7 @@ position, key, time, and data (or data_base64 if it is not UTF-8).
 	set := cmd.Flags()
 	set.StringArrayVar(&streams, "stream", nil, "name or ARN of a stream; repeat it for several (required)")
 	set.BoolVar(&fanOut, "fan-out", false, "read through an enhanced fan-out consumer, registering it if missing")
-	set.StringVar(&source.FanOut, "fan-out-name", "", "the fan-out consumer's name (default: the group's)")
+	set.StringVar(&source.FanOut, "fan-out-name", "", "the fan-out consumer's name, or the ARN of one that is registered (default: the group's name)")
 	set.DurationVar(&source.PollEvery, "poll-every", kinesis.DefaultPollEvery, "how often to poll a busy shard that is caught up")
 	set.BoolVar(&source.KeepAggregates, "keep-aggregates", false, "do not unpack KPL aggregates")
 	cobra.CheckErr(cmd.MarkFlagRequired("stream"))

@@ -38,11 +38,22 @@ func jsonLines(shard *consumer.Shard) appendLine {
 			to = headersField(to, record.Headers)
 		}
 		if stamp == nil || !record.Time.Equal(at) {
-			at, stamp = record.Time, record.Time.UTC().AppendFormat(stamp[:0], time.RFC3339Nano)
+			at, stamp = record.Time, timeField(stamp[:0], record.Time)
 		}
-		to = append(append(to, `,"time":"`...), stamp...)
-		return append(bytesField(to, `","data`, record.Data), "}\n"...)
+		to = append(to, stamp...)
+		return append(bytesField(to, `,"data`, record.Data), "}\n"...)
 	}
+}
+
+// timeField gives the number itself for a Kafka timestamp that is no date: -1, which stands for none,
+// or one whose year RFC 3339 cannot write, as when the producer did not count in milliseconds.
+func timeField(to []byte, at time.Time) []byte {
+	at = at.UTC()
+	if millis := at.UnixMilli(); millis == -1 || at.Year() < 1 || at.Year() > 9999 {
+		return strconv.AppendInt(append(to, `,"time":null,"timestamp":`...), millis, 10)
+	}
+	to = append(to, `,"time":"`...)
+	return append(at.AppendFormat(to, time.RFC3339Nano), '"')
 }
 
 // bytesField ends the field's name, which depends on the value, and appends that.

@@ -3,8 +3,12 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"math"
 	"regexp"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -43,6 +47,24 @@ func TestLines(t *testing.T) {
 		batch := consumer.Batch{Shard: &consumer.Shard{Stream: "s", ID: "x"}, Records: []consumer.Record{{Position: "1", Key: "k", Time: at, Data: []byte(data)}}}
 		check.OK(t, newLineWriter(&out, jsonLines, nil).write(t.Context(), batch))
 		check.Equal(t, "line", out.String(), `{"stream":"s","shard":"x","position":"1","key":"k","time":"2027-01-02T03:04:05.006Z",`+want+"}\n")
+	}
+}
+
+func TestTimestampThatIsNoDateIsPrintedAsItsNumber(t *testing.T) {
+	line := jsonLines(&consumer.Shard{})
+	timeOf := func(millis int64) string {
+		printed := line(nil, &consumer.Record{Time: time.UnixMilli(millis)})
+		check.Equal(t, "valid JSON", json.Valid(printed), true)
+		_, rest, _ := strings.Cut(string(printed), `"time":`)
+		return strings.TrimSuffix(rest, `,"data":null}`+"\n")
+	}
+	for _, millis := range []int64{-1, 253402300800000, 1798859045006007, 1798859045006007008, math.MaxInt64, -62135596800001, math.MinInt64} {
+		check.Equal(t, "time", timeOf(millis), fmt.Sprint(`null,"timestamp":`, millis))
+	}
+	for millis, want := range map[int64]string{
+		0: `"1970-01-01T00:00:00Z"`, -2: `"1969-12-31T23:59:59.998Z"`, 253402300799999: `"9999-12-31T23:59:59.999Z"`,
+	} {
+		check.Equal(t, "time", timeOf(millis), want)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	awskinesis "github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/spf13/cobra"
 
@@ -18,6 +19,7 @@ import (
 type resetFlags struct {
 	group           groupFlags
 	brokers         brokerFlags
+	role            streamRole
 	streams, topics []string
 	to, shard       string
 	resume, yes     bool
@@ -45,6 +47,7 @@ Name a stream or topic that the workers know by an alias as ALIAS=NAME.`,
 	}
 	f.group.add(cmd)
 	f.brokers.add(cmd)
+	f.role.add(cmd)
 	set := cmd.Flags()
 	set.StringVar(&f.to, "to", "", "where to read from next: oldest, latest or an RFC 3339 time")
 	set.StringVar(&f.shard, "shard", "", "reset only this shard, by its key as status shows it")
@@ -83,7 +86,7 @@ func (f *resetFlags) run(cmd *cobra.Command) (err error) {
 	if group, err = f.group.open(cmd, f.yes); err != nil {
 		return err
 	}
-	aws, err := loadAWS(ctx)
+	aws, err := loadAWS(ctx, f.group.table.Table)
 	if err != nil {
 		return err
 	}
@@ -94,7 +97,7 @@ func (f *resetFlags) run(cmd *cobra.Command) (err error) {
 			return err
 		}
 	} else {
-		plan, err = f.plan(ctx, awskinesis.NewFromConfig(aws), group, reset, known)
+		plan, err = f.plan(ctx, f.role.assume(aws), group, reset, known)
 	}
 	if err != nil {
 		return err
@@ -102,13 +105,14 @@ func (f *resetFlags) run(cmd *cobra.Command) (err error) {
 	return carryOut(cmd, plan, f.yes)
 }
 
-func (f *resetFlags) plan(ctx context.Context, streams *awskinesis.Client, group admin.Group, reset admin.Reset, known []admin.Stream) (*admin.Plan, error) {
+func (f *resetFlags) plan(ctx context.Context, forStreams aws.Config, group admin.Group, reset admin.Reset, known []admin.Stream) (*admin.Plan, error) {
 	if len(f.streams)+len(f.topics) == 0 {
 		f.choose(known)
 	}
 	if len(f.streams)+len(f.topics) == 0 {
 		return nil, usagef("found no stream to reset in group %q; check --group and --shard, or give --stream if the table is KCL's", f.group.name)
 	}
+	streams := awskinesis.NewFromConfig(forStreams)
 	for _, stream := range f.streams {
 		alias, name := cutAlias(stream)
 		reset.Sources = append(reset.Sources, kinesis.New(streams, kinesis.Config{Stream: name, Alias: alias}))
@@ -117,7 +121,7 @@ func (f *resetFlags) plan(ctx context.Context, streams *awskinesis.Client, group
 		if len(f.brokers.brokers) == 0 {
 			return nil, usagef("%q is a Kafka topic, so give --brokers", f.topics[0])
 		}
-		client, err := f.brokers.client(ctx)
+		client, err := f.brokers.client(forStreams.Credentials)
 		if err != nil {
 			return nil, err
 		}

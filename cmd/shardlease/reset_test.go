@@ -18,7 +18,9 @@ import (
 )
 
 func TestResetTakesAliases(t *testing.T) {
-	kafka, streams, store := testkafka.Fake(t), fakekinesis.New(1).Client(), &memory.Store{}
+	kafka, store := testkafka.Fake(t), &memory.Store{}
+	streams := testserver.Config("http://127.0.0.1:1")
+	streams.HTTPClient = fakekinesis.New(1)
 	topic := kafka.NewTopic(t, 1).Name
 	for alias, starts := range map[string]string{"region=eu": "", "eu-" + topic: "0"} {
 		pin := refresher.Lease{Key: alias, Progress: refresher.Progress{Fields: map[string]string{refresher.FieldStarts: starts}}}

@@ -71,15 +71,19 @@ func newTablePolicy() *cobra.Command {
 		Short: "Print the least IAM policy for a worker or a reader",
 		Long: `Print the least IAM policy for a worker, or with --read-only for status and the
 directory. Give tables and streams as the workers are given them, by name or by
-ARN. This makes no call to AWS.`,
+ARN. This makes no call to AWS.
+
+With --stream-role the worker may only assume that role, which reads the streams.
+Add --for-stream-role to print the role's policy.`,
 		Example: `  shardlease table policy --account 123456789012 --table leases --stream orders
+  shardlease table policy --account 123456789012 --table leases --msk-cluster ARN --topic orders
   shardlease table policy --account 123456789012 --table leases --read-only`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE:           refuseEmpty,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if use.Region == "" && !strings.HasPrefix(use.Table, "arn:") {
-				aws, err := loadAWS(cmd.Context())
+				aws, err := loadAWS(cmd.Context(), use.Table)
 				if err != nil {
 					return usagef("%w, or give --region", err)
 				}
@@ -103,10 +107,23 @@ ARN. This makes no call to AWS.`,
 	set.BoolVar(&use.NoCreate, "no-create-table", false, "the tables exist, so workers need not create them")
 	set.BoolVar(&use.ReadOnly, "read-only", false, "only look at groups")
 	set.BoolVar(&use.LocksOnly, "locks-only", false, "only hold locks and machine ids")
-	set.StringArrayVar(&use.Streams, "stream", nil, "a Kinesis stream to consume; repeat it for several")
-	set.BoolVar(&use.FanOut, "fan-out", false, "the streams are read through enhanced fan-out")
 	set.StringArrayVar(&use.Transactions, "transaction-table", nil, "a table that handlers write to in a commit; repeat it for several")
 	set.StringArrayVar(&use.KMSKeys, "kms-key", nil, "id or ARN of a customer managed key of a stream or table; repeat it for several")
-	completeNothing(cmd, "account", "region", "kcl-worker-table", "stream", "transaction-table", "kms-key")
+	completeNothing(cmd, "account", "region", "kcl-worker-table", "transaction-table", "kms-key")
+	addSourcesToPolicy(cmd, &use)
 	return cmd
+}
+
+func addSourcesToPolicy(cmd *cobra.Command, use *iam.Use) {
+	set := cmd.Flags()
+	set.StringArrayVar(&use.Streams, "stream", nil, "a Kinesis stream to consume; repeat it for several")
+	set.BoolVar(&use.FanOut, "fan-out", false, "the streams are read through enhanced fan-out")
+	set.StringVar(&use.FanOutName, "fan-out-name", "", "the fan-out consumer's name, or the ARN of one that is registered")
+	set.StringVar(&use.Cluster, "msk-cluster", "", "ARN of an MSK cluster that is read with IAM")
+	set.StringArrayVar(&use.Topics, "topic", nil, "a topic of that cluster to consume; repeat it for several")
+	set.StringVar(&use.FromGroup, "from-kafka-group", "", "the Kafka consumer group that the workers start from")
+	set.StringVar(&use.MirrorGroup, "mirror-kafka-group", "", "the Kafka consumer group that the checkpoints are copied to")
+	(*streamRole)(&use.StreamRole).add(cmd)
+	set.BoolVar(&use.ForStreamRole, "for-stream-role", false, "print the policy of the stream role, not of the worker")
+	completeNothing(cmd, "stream", "fan-out-name", "msk-cluster", "topic", "from-kafka-group", "mirror-kafka-group")
 }

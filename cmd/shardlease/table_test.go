@@ -23,11 +23,18 @@ func runLine(t *testing.T, args ...string) (stdout, stderr string, status int) {
 
 func TestPolicyFlags(t *testing.T) {
 	const base = "table policy --region eu-west-1 --account 123456789012 --table leases "
+	const cluster = "arn:aws:kafka:eu-west-1:123456789012:cluster/shop/abcd1234-0123-abcd-5678-1234abcd-1"
 	for flags, use := range map[string]iam.Use{
 		"--read-only":  {ReadOnly: true},
 		"--locks-only": {LocksOnly: true},
 		"--kcl --roster-table roster --kcl-worker-table stats": {KCL: true, RosterTable: "roster", KCLWorkerTable: "stats"},
 		"--stream a --stream b --fan-out":                      {Streams: []string{"a", "b"}, FanOut: true},
+		"--stream a --fan-out-name c --stream-role " + readerRole + " --for-stream-role": {
+			Streams: []string{"a"}, FanOutName: "c", StreamRole: readerRole, ForStreamRole: true,
+		},
+		"--msk-cluster " + cluster + " --topic a --topic b --from-kafka-group old --mirror-kafka-group lag": {
+			Cluster: cluster, Topics: []string{"a", "b"}, FromGroup: "old", MirrorGroup: "lag",
+		},
 		"--no-create-table --transaction-table totals --kms-key 1234abcd-12ab-34cd-56ef-1234567890ab": {
 			NoCreate: true, Transactions: []string{"totals"}, KMSKeys: []string{"1234abcd-12ab-34cd-56ef-1234567890ab"},
 		},

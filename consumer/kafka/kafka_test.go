@@ -227,14 +227,7 @@ func (r *rig) compacted() {
 	put("k", "b")
 	time.Sleep(time.Second)
 	put("last", "c")
-	r.Await("compaction", func() bool {
-		if r.Fake != nil {
-			r.Fake.Compact()
-		}
-		reader := sourcetest.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "0"})
-		defer time.Sleep(time.Second)
-		return sourcetest.Read(r.T, reader, 1)[0].Position == "2"
-	})
+	r.awaitCompaction("0", "2")
 	var lag atomic.Int64
 	r.Config.Handler = func(_ context.Context, batch consumer.Batch) error {
 		lag.Store(int64(batch.Lag))
@@ -243,6 +236,18 @@ func (r *rig) compacted() {
 	r.start()
 	r.Expect("0", "a b c")
 	check.Equal(r, "losses and lag", r.Losses()+time.Duration(lag.Load()).String(), "0s")
+}
+
+// awaitCompaction waits until partition 0 has nothing between two offsets.
+func (r *rig) awaitCompaction(after, next string) {
+	r.Await("compaction", func() bool {
+		if r.Fake != nil {
+			r.Fake.Compact()
+		}
+		reader := sourcetest.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: after, Epoch: -1})
+		defer time.Sleep(time.Second)
+		return sourcetest.Read(r.T, reader, 1)[0].Position == next
+	})
 }
 
 func (r *rig) deletedAfterReading() {

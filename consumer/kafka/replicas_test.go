@@ -97,6 +97,32 @@ func TestKafkaReplicas(t *testing.T) {
 		})
 	}
 
+	run("a replica that was copied after an epoch was compacted away is no loss", func(r *rig) {
+		r.topic = r.NewTopic(r, 1, "cleanup.policy", "compact", "segment.ms", "100", "min.cleanable.dirty.ratio", "0")
+		put := func(key, value string) { check.OK(r, r.topic.Produce(kgo.KeyStringRecord(key, value))) }
+		r.topic.Place(2)
+		put("kept", "a")
+		r.topic.Place(3)
+		put("k", "b")
+		w := r.start()
+		r.Expect("0", "a b")
+		check.OK(r, w.Stop())
+
+		r.topic.Place(2)
+		put("k", "c")
+		time.Sleep(time.Second)
+		put("last", "d")
+		r.awaitCompaction("0", "2")
+		r.topic.Place(1)
+		read := r.Handled("0")[1].Epoch
+		ends, err := r.topic.Admin.OffsetForLeaderEpoch(r.Context(), kadm.OffsetForLeaderEpochRequest{r.topic.Name: {0: read}})
+		check.OK(r, err)
+		check.Equal(r, "the leader lacks the epoch", ends[r.topic.Name][0].LeaderEpoch < read, true)
+		r.start()
+		r.Expect("0", "a b c d")
+		check.Equal(r, "losses", r.Losses(), "")
+	})
+
 	run("a quota slows reading and loses nothing", func(r *rig) {
 		const id = "limited"
 		_, err := r.topic.Admin.AlterClientQuotas(r.Context(), []kadm.AlterClientQuotaEntry{{

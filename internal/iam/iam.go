@@ -32,6 +32,20 @@ type Use struct {
 	Streams []string
 	// FanOut says that the streams are read through enhanced fan-out.
 	FanOut bool
+	// FanOutName implies FanOut. If it is a consumer's ARN, none is registered.
+	FanOutName string
+
+	// Cluster is the ARN of an MSK cluster that uses IAM, and has the Topics.
+	Cluster string
+	Topics  []string
+	// FromGroup and MirrorGroup are its consumer groups that the workers start from and copy checkpoints to.
+	FromGroup, MirrorGroup string
+
+	// StreamRole is the ARN of a role that the process assumes for the streams and topics.
+	StreamRole string
+	// ForStreamRole asks for that role's policy, and not the process's own.
+	ForStreamRole bool
+
 	// Transactions are the tables that handlers write to together with their checkpoints.
 	Transactions []string
 	// KMSKeys are the customer managed keys of the streams and tables.
@@ -87,44 +101,55 @@ func (u Use) Policy() (Policy, error) {
 		b.partition = "aws-us-gov"
 	}
 	b.check()
-	if u.KCL {
-		b.allowTable("Leases", u.Table, "Scan", false)
-		b.allowTable("Roster", cmp.Or(u.RosterTable, u.Table+layout.RosterSuffix), "Query", true)
-		if u.KCLWorkerTable != "" {
-			b.allow("KCLWorkers", table, b.arns(table, u.KCLWorkerTable), "Scan")
-		}
-	} else {
-		b.allowTable("Leases", u.Table, "Query", true)
+	if !u.ForStreamRole {
+		b.allowLeases()
 	}
-	if streams := b.arns(stream, u.Streams...); u.FanOut {
-		b.allow("Streams", stream, streams, "DescribeStreamSummary", "ListShards", "RegisterStreamConsumer")
-		var consumers []string
-		for _, arn := range streams {
-			consumers = append(consumers, arn+"/consumer/*")
-		}
-		b.allow("FanOut", stream, consumers, "DescribeStreamConsumer", "SubscribeToShard")
-	} else {
-		b.allow("Streams", stream, streams, "DescribeStreamSummary", "GetRecords", "GetShardIterator", "ListShards")
-	}
-	b.allow("Keys", key, b.arns(key, u.KMSKeys...), "Decrypt")
-	if len(u.Transactions) > 0 {
-		// A transaction has no action of its own: each item needs that of its kind.
-		b.allow("Transactions", table, b.arns(table, u.Transactions...), "ConditionCheckItem", "DeleteItem", "PutItem", "UpdateItem")
-		b.policy.Statement[len(b.policy.Statement)-1].Condition = map[string]map[string][]string{
-			"ForAnyValue:StringEquals": {"dynamodb:EnclosingOperation": {"TransactWriteItems"}},
-		}
+	b.allowSources()
+	b.allow("Keys", key.service, b.arns(key, u.KMSKeys...), "Decrypt")
+	if len(u.Transactions) > 0 && !u.ForStreamRole {
+		b.allowTransactions()
 	}
 	return b.policy, b.err
 }
 
+func (b *builder) allowLeases() {
+	if !b.KCL {
+		b.allowTable("Leases", b.Table, "Query", true)
+		return
+	}
+	b.allowTable("Leases", b.Table, "Scan", false)
+	b.allowTable("Roster", cmp.Or(b.RosterTable, b.Table+layout.RosterSuffix), "Query", true)
+	if b.KCLWorkerTable != "" {
+		b.allow("KCLWorkers", table.service, b.arns(table, b.KCLWorkerTable), "Scan")
+	}
+}
+
+// A transaction has no action of its own: each item needs that of its kind.
+func (b *builder) allowTransactions() {
+	b.allow("Transactions", table.service, b.arns(table, b.Transactions...),
+		"ConditionCheckItem", "DeleteItem", "PutItem", "UpdateItem")
+	b.policy.Statement[len(b.policy.Statement)-1].Condition = map[string]map[string][]string{
+		"ForAnyValue:StringEquals": {"dynamodb:EnclosingOperation": {"TransactWriteItems"}},
+	}
+}
+
 func (b *builder) check() {
+	sources := len(b.Streams) + len(b.Topics)
 	switch {
-	case b.ReadOnly && len(b.Streams)+len(b.Transactions) > 0:
+	case b.ReadOnly && sources+len(b.Transactions) > 0:
 		b.refuse("read-only policy: looking at a group needs no stream and no transaction")
-	case b.LocksOnly && (b.KCL || len(b.Streams)+len(b.Transactions) > 0):
+	case b.LocksOnly && (b.KCL || sources+len(b.Transactions) > 0):
 		b.refuse("policy for locks: they need no stream, no transaction and no KCL table")
-	case b.FanOut && len(b.Streams) == 0:
+	case b.fansOut() && len(b.Streams) == 0:
 		b.refuse("fan-out: it needs a stream")
+	case b.Cluster == "" && (len(b.Topics) > 0 || b.FromGroup+b.MirrorGroup != ""):
+		b.refuse("Kafka topic or group: it needs the ARN of its MSK cluster")
+	case b.Cluster != "" && len(b.Topics) == 0:
+		b.refuse("MSK cluster: it needs a topic")
+	case b.StreamRole != "" && sources == 0:
+		b.refuse("stream role: it needs a stream or a topic")
+	case b.ForStreamRole && b.StreamRole == "":
+		b.refuse("policy for the stream role: it needs the role's ARN")
 	case b.RosterTable+b.KCLWorkerTable != "" && !b.KCL:
 		b.refuse("roster or worker table: only a KCL table has one")
 	}
@@ -145,16 +170,16 @@ func (b *builder) allowTable(sid, name, list string, creatable bool) {
 			actions = append(actions, "CreateTable")
 		}
 	}
-	b.allow(sid, table, b.arns(table, name), actions...)
+	b.allow(sid, table.service, b.arns(table, name), actions...)
 }
 
-func (b *builder) allow(sid string, of kind, resources []string, actions ...string) {
+func (b *builder) allow(sid, service string, resources []string, actions ...string) {
 	if len(resources) == 0 {
 		return
 	}
 	s := Statement{Sid: sid, Effect: "Allow", Resource: resources}
 	for _, action := range slices.Sorted(slices.Values(actions)) {
-		s.Action = append(s.Action, of.service+":"+action)
+		s.Action = append(s.Action, service+":"+action)
 	}
 	b.policy.Statement = append(b.policy.Statement, s)
 }

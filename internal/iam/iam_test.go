@@ -325,6 +325,15 @@ func TestBadUsesAreRefused(t *testing.T) {
 		"policy for locks":  func(u *iam.Use) { u.LocksOnly, u.KCL = true, true },
 		"needs a stream":    func(u *iam.Use) { u.FanOut = true },
 		"only a KCL table":  func(u *iam.Use) { u.RosterTable = "roster" },
+		"its MSK cluster":   func(u *iam.Use) { u.Topics = []string{"t"} },
+		"needs a topic":     func(u *iam.Use) { u.Cluster = clusterARN },
+		`cluster "shop"`:    func(u *iam.Use) { u.Cluster, u.Topics = "shop", []string{"t"} },
+		`topic "t*"`:        func(u *iam.Use) { u.Cluster, u.Topics = clusterARN, []string{"t*"} },
+		`group "*"`:         func(u *iam.Use) { u.Cluster, u.Topics, u.MirrorGroup = clusterARN, []string{"t"}, "*" },
+		`role "reader"`:     func(u *iam.Use) { u.Streams, u.StreamRole = []string{"s"}, "reader" },
+		"stream or a topic": func(u *iam.Use) { u.StreamRole = roleARN },
+		"the role's ARN":    func(u *iam.Use) { u.ForStreamRole = true },
+		"of the one stream": func(u *iam.Use) { u.Streams, u.FanOutName = []string{"other"}, fakekinesis.ARN+"/consumer/c:1" },
 		"read-only policy:": func(u *iam.Use) { u.ReadOnly, u.Streams = true, []string{"s"} },
 	} {
 		use := iam.Use{Table: "leases", Region: region, Account: account}
