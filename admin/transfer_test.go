@@ -94,7 +94,7 @@ func TestMoveFromKCLTable(t *testing.T) {
 			r.group.Store = asKCL{r.operator}
 			for _, row := range []refresher.Lease{
 				{Key: "1", Progress: refresher.Progress{Checkpoint: refresher.Checkpoint{Position: refresher.Latest}}},
-				{Key: "3", Owner: "java", Parents: []string{prefix + "2"}, Progress: refresher.Progress{Checkpoint: refresher.Checkpoint{Position: "30"}}},
+				{Key: "3", Owner: "java", Parents: []string{prefix + "2"}, Progress: refresher.Progress{Checkpoint: refresher.Checkpoint{Position: fakekinesis.Position(3)}}},
 			} {
 				row.Key, row.PrefixLen = prefix+row.Key, len(prefix)
 				check.OK(r, r.Store.Create(r.Context(), refresher.Space{Kind: refresher.Leases, Group: "default"}, row))

@@ -25,9 +25,11 @@ func (t kclTable) Open(context.Context, ...refresher.Kind) (refresher.Traits, er
 
 var leaseSpace = refresher.Space{Kind: refresher.Leases, Group: "default"}
 
-// left returns a row as a KCL worker leaves it when it stops. Record n is at position 10n.
-func left(key, position string, parents ...string) refresher.Lease {
-	return refresher.Lease{Key: key, Owner: "java", Counter: 7, Parents: parents, Progress: refresher.Progress{Checkpoint: refresher.Checkpoint{Position: position}}}
+var position = fakekinesis.Position
+
+// left returns a row as a KCL worker leaves it when it stops.
+func left(key, at string, parents ...string) refresher.Lease {
+	return refresher.Lease{Key: key, Owner: "java", Counter: 7, Parents: parents, Progress: refresher.Progress{Checkpoint: refresher.Checkpoint{Position: at}}}
 }
 
 func under(prefix string, row refresher.Lease) refresher.Lease {
@@ -73,8 +75,8 @@ func TestTakeoverResumesInsideAnAggregateAndShowsWhatWasPending(t *testing.T) {
 	bothWays(t, 1, func(r *rig) {
 		r.put("0", 1)
 		r.Put("0", fakekinesis.Aggregate("a", "b", "c"))
-		row := left("0", "20")
-		row.Pending = &refresher.Pending{Position: "20", SubSequence: 2, State: []byte("state")}
+		row := left("0", position(2))
+		row.Pending = &refresher.Pending{Position: position(2), SubSequence: 2, State: []byte("state")}
 		r.inherit(row)
 		r.cfg.Handler = func(_ context.Context, batch consumer.Batch) error {
 			check.Equal(r, "pending", batch.Shard.Pending(), row.Pending)
@@ -95,7 +97,7 @@ func TestAPendingShardEndLastsUntilTheShardEnds(t *testing.T) {
 		for range 3 {
 			r.Put("0", nil)
 		}
-		row := left("0", "10")
+		row := left("0", position(1))
 		row.Pending = &refresher.Pending{Position: refresher.ShardEnd}
 		r.inherit(row)
 		r.start()
@@ -141,7 +143,7 @@ func TestEarlierTimeGivenAfterARewindInKCLIsHonoured(t *testing.T) {
 		rewound := time.Now()
 		r.put("0", 1)
 		time.Sleep(time.Minute)
-		r.inherit(left("0", "10"))
+		r.inherit(left("0", position(1)))
 		r.cfg.From = consumer.At(time.Now())
 		r.runThenReturnToKCL(func(row *refresher.Lease) { row.Checkpoint = refresher.Checkpoint{Position: refresher.AtTimestamp} })
 		r.cfg.From = consumer.At(rewound)
@@ -178,13 +180,13 @@ func TestMultiStreamKeysKeepTheirAccount(t *testing.T) {
 	const prefix = "111111111111:s:1:"
 	polling(t, 1, func(r *rig) {
 		r.put("0", 3)
-		r.inherit(under(prefix, left("0", "10")))
+		r.inherit(under(prefix, left("0", position(1))))
 		r.start()
 		r.expect(time.Minute, numbers(2, 3))
-		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{prefix + "0": "30"})
+		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{prefix + "0": position(3)})
 	})
 	polling(t, 1, func(r *rig) {
-		r.inherit(under(prefix, left("0", "990")))
+		r.inherit(under(prefix, left("0", position(99))))
 		r.expectRefusal(refresher.ErrInvalid, "not those of stream")
 	})
 }
@@ -194,11 +196,11 @@ func TestFinishedLeaseThatKCLHoldsGoesOnceNoChildWaits(t *testing.T) {
 		r.put("0", 1)
 		r.put("1", 2)
 		r.AddShard("2", "0", "1")
-		r.inherit(left("0", refresher.ShardEnd), left("1", "20"))
+		r.inherit(left("0", refresher.ShardEnd), left("1", position(2)))
 		r.cfg.LeaseDuration = time.Minute // KCL's leases outlast the first wait
 		r.start()
 		r.expect(40*time.Second, nil)
-		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{"0": refresher.ShardEnd, "1": "20", "2": refresher.TrimHorizon})
+		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{"0": refresher.ShardEnd, "1": position(2), "2": refresher.TrimHorizon})
 		for _, key := range []string{"0", "1"} {
 			row := r.byKey()[key]
 			next := row
@@ -256,7 +258,7 @@ func TestAncestorsThatKCLRemovedStayAway(t *testing.T) {
 		r.inherit(row)
 		r.start()
 		r.expect(3*time.Minute, numbers(4, 5))
-		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{"3": "50"})
+		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{"3": position(5)})
 	})
 }
 
@@ -268,7 +270,7 @@ func TestDescendantsOfAnInheritedLeaseAreReadWholeWhateverTheStart(t *testing.T)
 		r.AddShard("3", "1", "2")
 		r.put("3", 1)
 		time.Sleep(time.Minute)
-		r.inherit(left("0", "10"), left("1", refresher.ShardEnd))
+		r.inherit(left("0", position(1)), left("1", refresher.ShardEnd))
 		r.cfg.From = consumer.Latest()
 		r.start()
 		r.expect(time.Minute, numbers(2, 4))
@@ -283,7 +285,7 @@ func TestChildOfAnExpiredShardIsReadWholeWhateverTheStart(t *testing.T) {
 		time.Sleep(fakekinesis.Retention)
 		r.put("1", 2)
 		time.Sleep(time.Hour)
-		r.inherit(left("0", "10"))
+		r.inherit(left("0", position(1)))
 		r.cfg.From = consumer.Latest()
 		r.start()
 		r.expect(time.Minute, numbers(3, 4))
@@ -297,21 +299,21 @@ func TestMultiStreamKeysKeepTheirEpoch(t *testing.T) {
 		r.put("0", 2)
 		r.AddShard("1", "0")
 		r.put("1", 1)
-		r.inherit(under(ours, left("0", "10")), under(other, left("0", "990")))
+		r.inherit(under(ours, left("0", position(1))), under(other, left("0", position(99))))
 		r.start()
 		r.expect(time.Minute, numbers(2, 3))
-		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{ours + "0": refresher.ShardEnd, ours + "1": "30", other + "0": "990"})
+		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{ours + "0": refresher.ShardEnd, ours + "1": position(3), other + "0": position(99)})
 		check.Equal(r, "the other stream's owner", r.byKey()[other+"0"].Owner, "java")
 	})
 	polling(t, 1, func(r *rig) {
-		r.inherit(under(other, left("0", "990")))
+		r.inherit(under(other, left("0", position(99))))
 		created := "123456789012:s:" + strconv.FormatInt(time.Now().Unix(), 10) + ":"
 		r.start()
 		time.Sleep(time.Second)
-		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{created + "0": refresher.TrimHorizon, other + "0": "990"})
+		check.Equal(r, "checkpoints", r.checkpoints(), map[string]string{created + "0": refresher.TrimHorizon, other + "0": position(99)})
 	})
 	polling(t, 1, func(r *rig) {
-		r.inherit(under(ours, left("0", "10")), under("123456789012:s:2:", left("0", "10")))
+		r.inherit(under(ours, left("0", position(1))), under("123456789012:s:2:", left("0", position(1))))
 		r.expectRefusal(refresher.ErrInvalid, ours, "s:2:")
 	})
 }
@@ -319,7 +321,7 @@ func TestMultiStreamKeysKeepTheirEpoch(t *testing.T) {
 func TestAnotherStreamsTableIsRefusedAndLeftAsItIs(t *testing.T) {
 	resized := left("0", refresher.TrimHorizon)
 	resized.HashRange = refresher.HashRange{First: "0", Last: "5"}
-	for words, row := range map[string]refresher.Lease{"never had": left("7", "10"), "other hash keys": resized, `checkpoint "990"`: left("0", "990")} {
+	for words, row := range map[string]refresher.Lease{"never had": left("7", position(1)), "other hash keys": resized, strconv.Quote(position(99)): left("0", position(99))} {
 		polling(t, 1, func(r *rig) {
 			r.inherit(row)
 			r.expectRefusal(refresher.ErrInvalid, "not those of stream", words)

@@ -1,46 +1,39 @@
-// Package fakekinesis is one Kinesis stream, served in memory to the real SDK
-// client, so that it works on fake time. Unlike the emulators it keeps to what
-// Kinesis documents: read limits, expiry, retention, paging and fan-out.
+// Package fakekinesis is Kinesis in memory, served to the real SDK client, so that it
+// works on fake time. Unlike the emulators it keeps to what Kinesis documents, and to
+// what its users report: limits on calls and bytes, expiry, retention, paging and fan-out.
 package fakekinesis
 
 import (
-	"encoding/json"
-	"io"
-	"net/http"
 	"strconv"
-	"sync"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/service/kinesis"
-
-	"github.com/shardlease/shardlease/internal/testserver"
 )
 
-// The stream's name, ARN and first retention.
+// The name, ARN and first retention of the stream that [New] returns.
 const (
 	Name      = "s"
-	ARN       = "arn:aws:kinesis:us-east-1:123456789012:stream/s"
+	ARN       = "arn:aws:kinesis:" + Region + ":" + AccountID + ":stream/" + Name
 	Retention = 24 * time.Hour
 )
 
-// A Stream is the service. Its clock is the test's.
+// A Stream is one stream of an account. Its clock is the test's.
 type Stream struct {
-	mu        sync.Mutex
+	*Account
+	name      string
 	created   time.Time
 	retention time.Duration
 	shards    []*shard
 	byID      map[string]*shard
-	sequence  int
-	calls     map[string]int
-	fault     Fault
+	sequence  int // of the latest record
 
-	consumerActive time.Time // zero until one is registered
-	registrations  int
-	muted          int // rises when the open connections are to fall silent
+	model         Model
+	keyless       bool
+	resumeTrimmed bool
+
+	listings, consumerLookups rate
+	consumers                 map[string]*consumer // by name
+	registrations             int
+	muted                     int // rises when the open connections are to fall silent
 }
-
-// A Fault is asked about each call, and may return an error code to answer with.
-type Fault func(operation string, request Request) (code string)
 
 type shard struct {
 	id       string
@@ -48,42 +41,30 @@ type shard struct {
 	parents  []string
 	children []*shard
 	created  time.Time
-	records  []record
 	closed   time.Time
-	reads    []time.Time
+	runs     []run
 	grown    chan struct{}
-	lastJoin time.Time
+
+	reads, seeks rate
+	meter        meter
 }
 
-type record struct {
-	sequence int
-	arrived  time.Time
-	key      string
-	data     []byte
+// A run is so many records with the same data, which arrived together.
+type run struct {
+	first, count int
+	arrived      time.Time
+	key          string
+	data         []byte
 }
 
-// A Request holds the members of any call.
-type Request struct {
-	StreamName, StreamARN, NextToken, ConsumerARN string
-	ShardID, ShardIterator                        string
-	ShardIteratorType, StartingSequenceNumber     string
-	ExclusiveStartShardID                         string
-	ShardFilter                                   *ShardFilter
-	Timestamp                                     float64
-	Limit, MaxResults                             int
-	StartingPosition                              struct {
-		Type, SequenceNumber string
-		Timestamp            float64
-	}
-}
+func (r run) last() int { return r.first + (r.count-1)*sequenceStep }
 
-type object = map[string]any // JSON
+// New returns the one stream of a new account. Its shards are "0", "1" and so on.
+func New(shards int) *Stream { return NewAccount(Region, AccountID).NewStream(Name, shards) }
 
-// New returns a stream whose shards are "0", "1" and so on.
-func New(shards int) *Stream {
-	s := &Stream{retention: Retention, calls: map[string]int{}}
-	s.Recreate(shards)
-	return s
+// ARN returns the stream's ARN.
+func (s *Stream) ARN() string {
+	return "arn:aws:kinesis:" + s.region + ":" + s.id + ":stream/" + s.name
 }
 
 // Recreate deletes the stream and creates it again.
@@ -96,20 +77,20 @@ func (s *Stream) Recreate(shards int) {
 	}
 }
 
-// Client returns a real client that talks only to s.
-func (s *Stream) Client() *kinesis.Client {
-	cfg := testserver.Config("http://127.0.0.1:1")
-	cfg.HTTPClient = s
-	return kinesis.NewFromConfig(cfg)
-}
-
 // Put appends a record.
-func (s *Stream) Put(shardID string, data []byte) {
+func (s *Stream) Put(shardID string, data []byte) { s.Fill(shardID, 1, data) }
+
+// Fill appends so many records with the same data. They take the memory of one.
+func (s *Stream) Fill(shardID string, count int, data []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	added := run{first: s.sequence + sequenceStep, count: count, arrived: time.Now(), key: "key", data: data}
+	if s.keyless {
+		added.key = ""
+	}
+	s.sequence = added.last()
 	sh := s.find(shardID)
-	s.sequence += 10
-	sh.records = append(sh.records, record{s.sequence, time.Now(), "key", data})
+	sh.runs = append(sh.runs, added)
 	sh.wake()
 }
 
@@ -149,18 +130,26 @@ func (s *Stream) SetRetention(retention time.Duration) {
 	s.retention = retention
 }
 
-// SetFault replaces the fault, or with nil removes it.
-func (s *Stream) SetFault(fault Fault) {
+// SetModel changes how the shards keep readers to their bytes a second.
+func (s *Stream) SetModel(model Model) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.fault = fault
+	s.model = model
 }
 
-// Calls returns how often an operation was called, or an error code returned.
-func (s *Stream) Calls(what string) int {
+// OmitKeys gives later records no partition key, as on a stream that places records by itself.
+func (s *Stream) OmitKeys() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.calls[what]
+	s.keyless = true
+}
+
+// ResumeTrimmed makes a reader that starts from a trimmed record go on at the oldest one. Without
+// it the reader's replies stay empty, and a whole retention behind. Users have seen Kinesis do both.
+func (s *Stream) ResumeTrimmed() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.resumeTrimmed = true
 }
 
 func (sh *shard) wake() {
@@ -177,71 +166,4 @@ func (s *Stream) find(id string) *shard {
 		return sh
 	}
 	return nil
-}
-
-// Do implements the SDK's HTTPClient.
-func (s *Stream) Do(r *http.Request) (*http.Response, error) {
-	var subscription io.ReadCloser
-	response, err := testserver.Script(func(operation, body string) (int, string) {
-		var request Request
-		if err := json.Unmarshal([]byte(body), &request); err != nil {
-			return testserver.Fault("SerializationException")
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.calls[operation]++
-		reply, code := object{}, ""
-		if s.fault != nil {
-			code = s.fault(operation, request)
-		}
-		if code == "" && operation == "SubscribeToShard" {
-			subscription, code = s.subscribe(r.Context(), request)
-		} else if code == "" {
-			reply, code = s.serve(operation, request)
-		}
-		if code != "" {
-			s.calls[code]++
-			return testserver.Fault(code)
-		}
-		text, _ := json.Marshal(reply)
-		return http.StatusOK, string(text)
-	}).Do(r)
-	if subscription != nil {
-		response.Body, response.ContentLength = subscription, -1
-	}
-	return response, err
-}
-
-// ServeHTTP serves the stream to other processes.
-func (s *Stream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	response, err := s.Do(r)
-	if err != nil {
-		return
-	}
-	defer response.Body.Close()
-	w.WriteHeader(response.StatusCode)
-	for buffer := make([]byte, 32<<10); err == nil; {
-		var n int
-		n, err = response.Body.Read(buffer)
-		_, _ = w.Write(buffer[:n]) // if the client has gone, the body ends too
-		w.(http.Flusher).Flush()
-	}
-}
-
-func (s *Stream) serve(operation string, r Request) (reply object, code string) {
-	if named := r.StreamName + r.StreamARN; named != "" && named != Name && named != ARN {
-		return nil, "ResourceNotFoundException"
-	}
-	switch operation {
-	case "DescribeStreamSummary":
-		return object{"StreamDescriptionSummary": object{"StreamARN": ARN, "RetentionPeriodHours": int(s.retention.Hours()), "StreamCreationTimestamp": s.created.Unix()}}, ""
-	case "ListShards":
-		return s.list(r)
-	case "GetShardIterator":
-		at, code := s.seek(r.ShardID, r.ShardIteratorType, r.StartingSequenceNumber, r.Timestamp)
-		return object{"ShardIterator": iterator(r.ShardID, at)}, code
-	case "GetRecords":
-		return s.get(r)
-	}
-	return s.serveConsumer(operation)
 }

@@ -2,16 +2,38 @@ package fakekinesis
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"io"
-	"strconv"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/protocol/eventstream"
 
 	"github.com/shardlease/shardlease/internal/pace"
 )
+
+const (
+	subscriptionLife = 5 * time.Minute
+	// A subscription that is younger than this cannot be taken over.
+	takeoverAfter   = 5 * time.Second
+	heartbeat       = 5 * time.Second
+	maxEventRecords = 1000
+)
+
+// A feed is one consumer's use of one shard.
+type feed struct {
+	attempts  rate
+	joined    time.Time // when the latest subscription began
+	paidUntil time.Time // when all its events would have been sent at the limit
+}
+
+type subscription struct {
+	stream *Stream
+	shard  *shard
+	feed   *feed
+	at     place
+	began  time.Time
+	muted  int // the stream's count when it began
+	w      *io.PipeWriter
+}
 
 // Mute makes the open subscriptions fall silent without closing.
 func (s *Stream) Mute() {
@@ -20,97 +42,91 @@ func (s *Stream) Mute() {
 	s.muted++
 }
 
-// Register makes the fan-out consumer active at once, as if an earlier run had registered it.
-func (s *Stream) Register() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.consumerActive = time.Now()
-}
-
-// Deregister deletes the fan-out consumer.
-func (s *Stream) Deregister() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.consumerActive = time.Time{}
-}
-
-func (s *Stream) consumerARN() string { return fmt.Sprint(ARN, "/consumer/c:", s.registrations) }
-
-func (s *Stream) serveConsumer(operation string) (object, string) {
-	registered := !s.consumerActive.IsZero()
+func (s *Stream) subscribe(ctx context.Context, r Request) reply {
+	sh, c := s.find(r.ShardID), s.consumerOf(r)
+	if sh == nil || c == nil {
+		return reply{code: notFound}
+	}
+	if c.feeds[sh] == nil {
+		c.feeds[sh] = &feed{}
+	}
+	f := c.feeds[sh]
+	at, ok := s.seek(sh, r.StartingPosition)
 	switch {
-	case operation == "RegisterStreamConsumer" && registered:
-		return nil, "ResourceInUseException"
-	case operation == "RegisterStreamConsumer":
-		s.consumerActive = time.Now().Add(3 * time.Second)
-		s.registrations++
-		return object{}, ""
-	case !registered:
-		return nil, "ResourceNotFoundException"
+	case !ok:
+		return reply{code: invalidArgument}
+	case !f.attempts.allow(1):
+		return reply{code: LimitExceeded}
+	case time.Now().Before(c.active), time.Since(f.joined) < takeoverAfter:
+		return reply{code: inUse}
 	}
-	status := "ACTIVE"
-	if time.Now().Before(s.consumerActive) {
-		status = "CREATING"
-	}
-	return object{"ConsumerDescription": object{"ConsumerARN": s.consumerARN(), "ConsumerStatus": status}}, ""
-}
-
-func (s *Stream) subscribe(ctx context.Context, r Request) (io.ReadCloser, string) {
-	start := r.StartingPosition
-	at, code := s.seek(r.ShardID, start.Type, start.SequenceNumber, start.Timestamp)
-	sh := s.find(r.ShardID)
-	switch {
-	case code != "":
-		return nil, code
-	case s.consumerActive.IsZero() || r.ConsumerARN != s.consumerARN():
-		return nil, "ResourceNotFoundException"
-	case time.Since(sh.lastJoin) < 5*time.Second:
-		return nil, "ResourceInUseException"
-	}
-	sh.lastJoin = time.Now()
+	f.joined = time.Now()
+	sh.wake() // an earlier subscription is to notice
 	reader, writer := io.Pipe()
 	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
-	go s.push(ctx, writer, sh, at, s.muted)
-	return reader, ""
+	sub := &subscription{stream: s, shard: sh, feed: f, at: at, began: f.joined, muted: s.muted, w: writer}
+	go sub.push(ctx)
+	return reply{events: reader}
 }
 
-func (s *Stream) push(ctx context.Context, w *io.PipeWriter, sh *shard, at place, muted int) {
-	send := func(kind, header, name string, payload object) bool {
-		text, _ := json.Marshal(payload)
-		return eventstream.NewEncoder().Encode(w, eventstream.Message{Payload: text, Headers: eventstream.Headers{
-			{Name: ":message-type", Value: eventstream.StringValue(kind)}, {Name: header, Value: eventstream.StringValue(name)},
-		}}) == nil
-	}
-	open := send("event", ":event-type", "initial-response", object{})
-	for began := time.Now(); open && time.Since(began) < 5*time.Minute; {
-		s.mu.Lock()
-		silent, grown, code := s.muted != muted, sh.grown, ""
-		if s.fault != nil {
-			code = s.fault("SubscribeToShardEvent", Request{ShardID: sh.id})
-		}
-		event, ended := sh.read(&at, 1000, s.retention)
-		s.mu.Unlock()
-		if silent {
+// A step is what a subscription does next: nothing ever again, fail, wait for its limit, or send a page.
+type step struct {
+	silent bool
+	code   string
+	wait   time.Duration
+	page   page
+	grown  <-chan struct{}
+}
+
+func (sub *subscription) push(ctx context.Context) {
+	open := sub.send("event", "initial-response", []byte("{}"))
+	for open && time.Since(sub.began) < subscriptionLife {
+		switch next := sub.nextStep(); {
+		case next.silent:
 			return
-		}
-		if code != "" {
-			send("exception", ":exception-type", code, object{"message": "scripted"})
-			break
-		}
-		if !ended {
-			event["ContinuationSequenceNumber"] = strconv.Itoa(max(at.sequence, 1))
-		}
-		open = send("event", ":event-type", "SubscribeToShardEvent", event) && !ended
-		if open && event["MillisBehindLatest"] == int64(0) && len(event["Records"].([]object)) < 1000 {
-			open = pace.Until(ctx, grown, 5*time.Second)
+		case next.code != "":
+			sub.send("exception", next.code, marshal(object{"message": "scripted"}))
+			open = false
+		case next.wait > 0:
+			open = pace.Sleep(ctx, next.wait)
+		default:
+			open = sub.sendPage(ctx, next.page, next.grown)
 		}
 	}
-	_ = w.Close()
+	_ = sub.w.Close() // it never fails
 }
 
-// Registrations returns how often a fan-out consumer has been created.
-func (s *Stream) Registrations() int {
+func (sub *subscription) nextStep() step {
+	s := sub.stream
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.registrations
+	next := step{silent: s.muted != sub.muted, wait: time.Until(sub.feed.paidUntil), grown: sub.shard.grown}
+	if sub.feed.joined.After(sub.began) {
+		next.code = inUse // the newcomer wins
+	} else if s.fault != nil && next.wait <= 0 {
+		next.code = s.fault("SubscribeToShardEvent", Request{ShardID: sub.shard.id})
+	}
+	if !next.silent && next.code == "" && next.wait <= 0 {
+		next.page = s.read(sub.shard, sub.at, maxEventRecords, maxReplyBytes)
+		sub.at = next.page.next
+		sub.feed.paidUntil = time.Now().Add(timeToServe(next.page.bytes))
+	}
+	return next
+}
+
+// sendPage then waits until there is something more to say, and reports whether the subscription goes on.
+func (sub *subscription) sendPage(ctx context.Context, p page, grown <-chan struct{}) bool {
+	event := p.encode("ContinuationSequenceNumber", formatSequence(max(p.next.Sequence, 1)))
+	if !sub.send("event", "SubscribeToShardEvent", event) || p.ends() {
+		return false
+	}
+	behind := p.more || p.lag > 0 && !p.next.Stranded
+	return behind || pace.Until(ctx, grown, heartbeat)
+}
+
+func (sub *subscription) send(kind, name string, payload []byte) bool {
+	return eventstream.NewEncoder().Encode(sub.w, eventstream.Message{Payload: payload, Headers: eventstream.Headers{
+		{Name: ":message-type", Value: eventstream.StringValue(kind)},
+		{Name: ":" + kind + "-type", Value: eventstream.StringValue(name)},
+	}}) == nil
 }

@@ -18,15 +18,19 @@ type ShardFilter struct {
 
 // A token carries a listing on to its next page.
 type token struct {
+	Stream string
 	Next   int // an index into the stream's shards
 	Filter ShardFilter
 	Issued time.Time
 }
 
-func (s *Stream) list(r Request) (object, string) {
+func (s *Stream) list(r Request) reply {
+	if !s.listings.allow(1000) {
+		return reply{code: LimitExceeded}
+	}
 	from, code := s.listingOf(r)
 	if code != "" {
-		return nil, code
+		return reply{code: code}
 	}
 	size := maxPage
 	if r.MaxResults > 0 {
@@ -34,22 +38,22 @@ func (s *Stream) list(r Request) (object, string) {
 	}
 	matches := s.matcher(from.Filter)
 	if matches == nil {
-		return nil, "InvalidArgumentException"
+		return reply{code: invalidArgument}
 	}
-	reply, listed := object{}, []object{}
+	members, listed := object{}, []object{}
 	for _, sh := range s.shards[min(from.Next, len(s.shards)):] {
 		if !matches(sh) || s.expired(sh) {
 			continue
 		}
 		if len(listed) == size {
-			next, _ := json.Marshal(token{sh.index, from.Filter, time.Now()})
-			reply["NextToken"] = string(next)
+			next, _ := json.Marshal(token{s.name, sh.index, from.Filter, time.Now()}) // these types always marshal
+			members["NextToken"] = string(next)
 			break
 		}
 		listed = append(listed, sh.describe())
 	}
-	reply["Shards"] = listed
-	return reply, ""
+	members["Shards"] = listed
+	return reply{body: marshal(members)}
 }
 
 // listingOf returns where a request's page begins, and its filter.
@@ -66,7 +70,7 @@ func (s *Stream) listingOf(r Request) (from token, code string) {
 	}
 	alone := r.StreamName+r.StreamARN+r.ExclusiveStartShardID == "" && r.ShardFilter == nil
 	if !alone || json.Unmarshal([]byte(r.NextToken), &from) != nil {
-		return from, "InvalidArgumentException"
+		return from, invalidArgument
 	}
 	if time.Since(from.Issued) > tokenLife {
 		return from, "ExpiredNextTokenException"
@@ -107,7 +111,7 @@ func (sh *shard) describe() object {
 		described[[]string{"ParentShardId", "AdjacentParentShardId"}[i]] = parent
 	}
 	if !sh.open() {
-		described["SequenceNumberRange"] = object{"EndingSequenceNumber": "1"}
+		described["SequenceNumberRange"] = object{"EndingSequenceNumber": formatSequence(1)}
 	}
 	return described
 }

@@ -1,101 +1,155 @@
 package fakekinesis
 
 import (
-	"fmt"
+	"cmp"
+	"encoding/json"
 	"math"
-	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"time"
 )
 
-// A place is the least sequence number still to be read, and how far in time the reader has come.
-type place struct {
-	sequence int
-	millis   int64
+const (
+	iteratorLife = 5 * time.Minute
+	// One read crosses no more of a shard's past than this.
+	readSpan = 10 * time.Minute
+
+	// Sequence numbers have 56 digits and gaps, as the service's do. All begin alike, and the rest is kept as an int.
+	sequenceStep   = 10
+	sequencePrefix = "49681783336268438711744657978779294390917773"
+	sequenceBase   = 100_000_000_000
+)
+
+// Position returns the sequence number of a stream's nth record, counting from 1.
+func Position(n int) string { return formatSequence(n * sequenceStep) }
+
+func formatSequence(sequence int) string { return sequencePrefix + strconv.Itoa(sequenceBase+sequence) }
+
+func parseSequence(text string) (sequence int, ok bool) {
+	rest, ok := strings.CutPrefix(text, sequencePrefix)
+	sequence, err := strconv.Atoi(rest)
+	return sequence - sequenceBase, ok && err == nil
 }
 
 func millisOf(seconds float64) int64 { return int64(math.Round(seconds * 1000)) }
 
-func iterator(shard string, at place) string {
-	return fmt.Sprint(shard, " ", at.sequence, at.millis, time.Now().Unix())
+// A place is the least sequence number still to be read, and how far in time the reader has come.
+type place struct {
+	Sequence int
+	Millis   int64
+	// Stranded is set if the reader started from a trimmed record. It never gets any further.
+	Stranded bool
 }
 
-func (s *Stream) seek(id, kind, sequence string, seconds float64) (place, string) {
-	sh := s.find(id)
+type iterator struct {
+	Stream, Shard string
+	At            place
+	Issued        time.Time
+}
+
+func (s *Stream) iteratorAt(sh *shard, at place) string {
+	text, _ := json.Marshal(iterator{s.name, sh.id, at, time.Now()}) // these types always marshal
+	return string(text)
+}
+
+func (s *Stream) getIterator(r Request) reply {
+	sh := s.find(r.ShardID)
 	if sh == nil {
-		return place{}, "ResourceNotFoundException"
+		return reply{code: notFound}
 	}
-	at := place{millis: sh.created.UnixMilli()}
-	switch kind {
-	case "LATEST":
-		at = place{s.sequence + 1, time.Now().UnixMilli()}
-	case "AT_TIMESTAMP":
-		at = place{s.sequence + 1, max(millisOf(seconds), sh.created.UnixMilli())}
-		if i := slices.IndexFunc(sh.records, func(r record) bool { return r.arrived.UnixMilli() >= at.millis }); i >= 0 {
-			at.sequence = sh.records[i].sequence
-		}
-	case "AT_SEQUENCE_NUMBER":
-		at.sequence, _ = strconv.Atoi(sequence)
-		i := slices.IndexFunc(sh.records, func(r record) bool { return r.sequence == at.sequence })
-		if i >= 0 {
-			at.millis = sh.records[i].arrived.UnixMilli()
-		} else if at.millis = time.Now().UnixMilli(); at.sequence%10 == 0 { // others are continuations
-			return place{}, "InvalidArgumentException"
-		}
+	if !sh.seeks.allow(5) {
+		return reply{code: Throttled}
 	}
-	return at, ""
+	at, ok := s.seek(sh, StartingPosition{r.ShardIteratorType, r.StartingSequenceNumber, r.Timestamp})
+	if !ok {
+		return reply{code: invalidArgument}
+	}
+	return reply{body: marshal(object{"ShardIterator": s.iteratorAt(sh, at)})}
 }
 
-func (s *Stream) get(r Request) (object, string) {
-	var id string
-	var at place
-	var issued int64
-	if _, err := fmt.Fscan(strings.NewReader(r.ShardIterator), &id, &at.sequence, &at.millis, &issued); err != nil {
-		return nil, "InvalidArgumentException"
-	}
-	sh := s.find(id)
-	if sh == nil {
-		return nil, "ResourceNotFoundException"
-	}
-	sh.reads = slices.DeleteFunc(sh.reads, func(t time.Time) bool { return time.Since(t) >= time.Second })
-	switch {
-	case time.Since(time.Unix(issued, 0)) > 5*time.Minute:
-		return nil, "ExpiredIteratorException"
-	case len(sh.reads) >= 5:
-		return nil, "ProvisionedThroughputExceededException"
-	}
-	sh.reads = append(sh.reads, time.Now())
-	reply, ended := sh.read(&at, r.Limit, s.retention)
-	if !ended {
-		reply["NextShardIterator"] = iterator(id, at)
-	}
-	return reply, ""
-}
-
-// read skips trimmed records in silence, and crosses at most ten empty minutes at a time.
-func (sh *shard) read(at *place, limit int, retention time.Duration) (reply object, ended bool) {
+func (s *Stream) seek(sh *shard, start StartingPosition) (at place, ok bool) {
 	now := time.Now().UnixMilli()
-	horizon := now - retention.Milliseconds()
-	at.millis = min(max(at.millis, horizon)+10*time.Minute.Milliseconds(), now)
-	records, size, more := []object{}, 0, false
-	for _, r := range sh.records {
-		if r.sequence < at.sequence || r.arrived.UnixMilli() < horizon {
-			continue
+	switch start.Type {
+	case "TRIM_HORIZON":
+		return place{Millis: sh.created.UnixMilli()}, true
+	case "LATEST":
+		return place{Sequence: s.sequence + 1, Millis: now}, true
+	case "AT_TIMESTAMP":
+		at = place{Sequence: s.sequence + 1, Millis: max(millisOf(start.Timestamp), sh.created.UnixMilli())}
+		if later := sh.runsFrom(func(r run) bool { return r.arrived.UnixMilli() >= at.Millis }); len(later) > 0 {
+			at.Sequence = later[0].first
 		}
-		if more = r.arrived.UnixMilli() > at.millis || limit > 0 && len(records) == limit || size+len(r.data) > 10<<20; more {
-			at.millis = min(at.millis, r.arrived.UnixMilli())
+		return at, at.Millis <= now
+	case "AT_SEQUENCE_NUMBER", "AFTER_SEQUENCE_NUMBER":
+		return s.seekSequence(sh, start)
+	}
+	return place{}, false
+}
+
+func (s *Stream) seekSequence(sh *shard, start StartingPosition) (at place, ok bool) {
+	sequence, ok := parseSequence(start.SequenceNumber)
+	if continuation := sequence%sequenceStep != 0; continuation || !ok {
+		return place{Sequence: sequence, Millis: time.Now().UnixMilli()}, ok
+	}
+	later := sh.runsFrom(func(r run) bool { return r.last() >= sequence })
+	if len(later) == 0 || later[0].first > sequence {
+		return place{}, false // it is another shard's
+	}
+	arrived := later[0].arrived
+	at = place{sequence, arrived.UnixMilli(), time.Since(arrived) > s.retention && !s.resumeTrimmed}
+	if start.Type == "AFTER_SEQUENCE_NUMBER" && !at.Stranded {
+		at.Sequence++
+	}
+	return at, true
+}
+
+// runsFrom returns the runs from the first that has been reached.
+func (sh *shard) runsFrom(reached func(run) bool) []run {
+	return sh.runs[sort.Search(len(sh.runs), func(i int) bool { return reached(sh.runs[i]) }):]
+}
+
+func (s *Stream) getRecords(r Request) reply {
+	var from iterator
+	if json.Unmarshal([]byte(r.ShardIterator), &from) != nil || r.Limit < 0 || r.Limit > maxReplyRecords {
+		return reply{code: invalidArgument}
+	}
+	sh := s.find(from.Shard)
+	if sh == nil {
+		return reply{code: notFound}
+	}
+	if time.Since(from.Issued) > iteratorLife {
+		return reply{code: "ExpiredIteratorException"}
+	}
+	allowed := sh.meter.allowance(s.model)
+	if allowed == 0 || !sh.reads.allow(5) {
+		sh.meter.noteRefused(s.model)
+		return reply{code: Throttled}
+	}
+	p := s.read(sh, from.At, cmp.Or(r.Limit, maxReplyRecords), allowed)
+	sh.meter.noteServed(s.model, p.bytes)
+	return reply{body: p.encode("NextShardIterator", s.iteratorAt(sh, p.next))}
+}
+
+// read skips trimmed records in silence. It returns one record even if that is larger than maxBytes.
+func (s *Stream) read(sh *shard, from place, maxRecords, maxBytes int) page {
+	now := time.Now().UnixMilli()
+	horizon := now - s.retention.Milliseconds()
+	if from.Stranded {
+		return page{next: from, lag: now - horizon}
+	}
+	p := page{next: place{Sequence: from.Sequence, Millis: min(max(from.Millis, horizon)+readSpan.Milliseconds(), now)}}
+	for _, r := range sh.runsFrom(func(r run) bool { return r.last() >= from.Sequence && r.arrived.UnixMilli() >= horizon }) {
+		arrived := r.arrived.UnixMilli()
+		p.more = arrived > p.next.Millis || !p.take(r, maxRecords, maxBytes)
+		if p.more {
+			p.next.Millis = min(p.next.Millis, arrived)
 			break
 		}
-		records = append(records, object{
-			"SequenceNumber": strconv.Itoa(r.sequence), "PartitionKey": r.key, "Data": r.data,
-			"ApproximateArrivalTimestamp": float64(r.arrived.UnixMilli()) / 1000,
-		})
-		at.sequence, size = r.sequence+1, size+len(r.data)
 	}
-	reply = object{"Records": records, "MillisBehindLatest": now - at.millis}
-	if ended = !more && !sh.closed.IsZero(); ended {
-		reply["ChildShards"] = sh.describeChildren()
+	p.lag = now - p.next.Millis
+	if !p.more && !sh.open() {
+		p.children = sh.describeChildren()
 	}
-	return reply, ended
+	return p
 }
