@@ -28,6 +28,7 @@ type Consumer struct {
 	evidence    evidence
 	mirrored    *mirrored
 	fatal       chan error
+	preparing   *health.Board // what keeps streams from being started
 
 	mu       sync.Mutex
 	streams  map[string]*stream // by name
@@ -46,6 +47,7 @@ func New(cfg Config) (*Consumer, error) {
 		cfg: cfg, budget: &budget{limit: cfg.ReadAhead, borrowers: map[*Buffer]int{}}, fatal: make(chan error, 1),
 		mirrored: &mirrored{held: map[*run]bool{}, parted: rounds{}},
 		streams:  map[string]*stream{}, prefixes: map[string]*stream{}, runs: map[*run]bool{},
+		preparing: health.NewBoard(cfg.Logger),
 	}
 	for _, source := range cfg.Sources {
 		s, err := c.newStream(source)
@@ -115,7 +117,7 @@ func (c *Consumer) prepare(ctx context.Context, streams ...*stream) error {
 		steps = append(steps, s.pin)
 	}
 	for _, step := range steps {
-		if err := startup.Retry(ctx, c.cfg.Logger, func() error { return step(ctx) }); err != nil {
+		if err := startup.RetryOnBoard(ctx, c.cfg.Logger, c.preparing, func() error { return step(ctx) }); err != nil {
 			return err
 		}
 	}
@@ -168,7 +170,9 @@ func (c *Consumer) changeStreams(change func()) error {
 }
 
 // Health returns what is wrong now, such as shards that cannot be read or handled.
-func (c *Consumer) Health() []health.Problem { return c.coordinator.Health() }
+func (c *Consumer) Health() []health.Problem {
+	return append(c.preparing.Problems(), c.coordinator.Health()...)
+}
 
 func (c *Consumer) named(name string) *stream {
 	c.mu.Lock()

@@ -61,7 +61,7 @@ func (c *Coordinator) Run(ctx context.Context) error {
 	if c.started.Swap(true) {
 		return errors.New("the coordinator has already been run")
 	}
-	if err := startup.Retry(ctx, c.log, func() error { return c.renewer.Join(ctx) }); err != nil {
+	if err := startup.RetryOnBoard(ctx, c.log, c.renewer.Board(), func() error { return c.renewer.Join(ctx) }); err != nil {
 		if ctx.Err() != nil {
 			return nil
 		}

@@ -15,32 +15,47 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
+// A call that only improves on what is known, and that a reader waits for, is given up after this long.
+const optionalTimeout = 3 * time.Second
+
+// Error codes.
 const (
-	// The SDK sets no deadline of its own. This leaves time for a 10 MiB reply.
-	callTimeout = 20 * time.Second
-	// A shard is paused until a small call such as GetShardIterator is answered.
-	seekTimeout = 3 * time.Second
+	notFound        = "ResourceNotFoundException"
+	inUse           = "ResourceInUseException"
+	invalidArgument = "InvalidArgumentException"
 )
+
+// No shard is paused while it waits for a listing or a description.
+var callPatience = patience{least: 20 * time.Second}
 
 type option = func(*kinesis.Options)
 
 // once leaves retries to the reader, which knows the shard's limits.
 func once(o *kinesis.Options) { o.RetryMaxAttempts = 1 }
 
-func call[In, Out any](ctx context.Context, s *Source, api func(context.Context, *In, ...option) (*Out, error), in *In, options ...option) (*Out, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	out, err := api(ctx, in, options...)
-	return out, s.explain(err)
+type operation[In, Out any] = func(context.Context, *In, ...option) (*Out, error)
+
+// call makes one API call, ends it if it falls silent, and sorts its error.
+func call[In, Out any](ctx context.Context, s *Source, api operation[In, Out], in *In, options ...option) (*Out, error) {
+	w := s.link.watch(ctx, callPatience)
+	defer w.close()
+	return callWatched(s, w, api, in, options...)
+}
+
+func callWatched[In, Out any](s *Source, w *watch, api operation[In, Out], in *In, options ...option) (*Out, error) {
+	out, err := api(w.ctx, in, append(options, w.install)...)
+	return out, s.explain(w.blame(err))
 }
 
 func (s *Source) explain(err error) error {
 	switch code := code(err); {
 	case err == nil:
 		return nil
-	case code == "AccessDeniedException", code == "UnrecognizedClientException", code == "InvalidSignatureException", code == "ExpiredTokenException":
+	case code == "AccessDeniedException", code == "UnrecognizedClientException",
+		code == "InvalidSignatureException", code == "ExpiredTokenException":
 		err = fmt.Errorf("%w: %w", refresher.ErrDenied, err)
-	case code == "ProvisionedThroughputExceededException", code == "LimitExceededException", code == "KMSThrottlingException":
+	case code == "ProvisionedThroughputExceededException", code == "LimitExceededException",
+		code == "ThrottlingException", code == "KMSThrottlingException":
 		err = fmt.Errorf("%w: %w", refresher.ErrThrottled, err)
 	case strings.HasPrefix(code, "KMS"):
 		err = fmt.Errorf("%w: the stream's KMS key must be enabled, and allow kms:Decrypt: %w", refresher.ErrDenied, err)

@@ -4,47 +4,15 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/shardlease/shardlease/internal/allowance"
 	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/pace"
 )
-
-func TestUnreadSubscriptionBuffersLessThanGoWould(t *testing.T) {
-	for _, narrow := range []bool{false, true} {
-		sent := make(chan struct{})
-		server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			if _, err := w.Write(make([]byte, 2*streamWindow)); err == nil {
-				close(sent)
-			}
-		}))
-		server.EnableHTTP2 = true
-		server.StartTLS()
-		var client kinesis.HTTPClient = awshttp.NewBuildableClient().WithTransportOptions(func(transport *http.Transport) {
-			transport.TLSClientConfig.RootCAs = server.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
-		})
-		patience := time.Minute
-		if narrow {
-			client, patience = narrowClient(client), 200*time.Millisecond
-		}
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL, nil)
-		check.OK(t, err)
-		reply, err := client.Do(request)
-		check.OK(t, err)
-		pace.Until(t.Context(), sent, patience)
-		check.Equal(t, "over "+reply.Proto+" the server could send it all", pace.Closed(sent), !narrow)
-		check.OK(t, reply.Body.Close())
-		server.Close()
-	}
-}
 
 // chunked hides the length of replies.
 type chunked struct{ kinesis.HTTPClient }

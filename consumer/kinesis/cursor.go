@@ -14,7 +14,6 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/internal/allowance"
-	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -23,8 +22,10 @@ const (
 	arrivalSlack = 5 * time.Minute
 	// Crossing an empty stretch takes many calls, so a longer one is jumped.
 	longIdle = time.Hour
-	// Throttling is normal on a shared shard, and is reported only if it lasts.
-	throttlePatience = 30 * time.Second
+	// No stream keeps records for less than this.
+	leastRetention = 24 * time.Hour
+	// A reader that is that far behind, and for this long has found nothing and come no closer, is stranded.
+	strandedAfter = 30 * time.Second
 )
 
 // A cursor is a reader's place in a shard, whichever way it reads.
@@ -38,9 +39,16 @@ type cursor struct {
 
 	// atEdge is set while it reads the oldest records there are, having chosen to
 	// start there or said that it had to. Losing those as it goes is no news.
-	atEdge    bool
-	throttled time.Time
-	backoff   pace.Backoff
+	atEdge bool
+	// fromOldest is set if it started at the oldest record, and has delivered none yet.
+	fromOldest bool
+	// stranded asks for a new iterator or subscription, at the oldest record.
+	stranded bool
+	// stalled is since when replies have been empty and no less than stalledLag behind, or zero.
+	stalled    time.Time
+	stalledLag time.Duration
+
+	outage outage
 	// dropped is the room that the latest reply needed, if it had to be dropped for lack of that.
 	dropped int64
 }
@@ -59,11 +67,14 @@ func (c *cursor) agedOut(t time.Time) bool {
 	return retention > 0 && !t.IsZero() && !now.IsZero() && now.Sub(t) > retention
 }
 
+// nearEdge reports whether records of this time have aged out, or are about to.
+func (c *cursor) nearEdge(t time.Time) bool { return !t.IsZero() && c.agedOut(t.Add(-arrivalSlack)) }
+
 // checkRetention keeps the retention current, above all before it is blamed for
 // a loss: raising it is what people do about a backlog.
 func (c *cursor) checkRetention(ctx context.Context) {
 	age := 10*time.Minute + rand.N(10*time.Minute)
-	if known := c.at.Known(); !c.atEdge && !known.IsZero() && c.agedOut(known.Add(-arrivalSlack)) {
+	if !c.atEdge && c.nearEdge(c.at.Known()) {
 		age = time.Minute
 	}
 	c.source.refresh(ctx, age)
@@ -71,10 +82,16 @@ func (c *cursor) checkRetention(ctx context.Context) {
 
 // start returns where to ask Kinesis to begin. That may be early, since page drops what was read.
 func (c *cursor) start() types.StartingPosition {
-	c.resumed = c.at
+	start := c.startingPosition()
+	c.resumed, c.fromOldest = c.at, start.Type == types.ShardIteratorTypeTrimHorizon
+	c.stranded, c.stalled = false, time.Time{}
+	return start
+}
+
+func (c *cursor) startingPosition() types.StartingPosition {
 	idle := c.at.IdleUntil
 	switch {
-	case c.agedOut(c.at.Known()):
+	case c.stranded, c.agedOut(c.at.Known()):
 		// From a trimmed sequence number, replies can stay empty for a long time.
 		return types.StartingPosition{Type: types.ShardIteratorTypeTrimHorizon}
 	case !idle.IsZero() && idle.Sub(cmp.Or(c.at.Time, c.at.Created)) > longIdle:
@@ -105,24 +122,13 @@ var emptyRecord = consumer.Page{Records: make([]consumer.Record, 1)}.Size()
 // asOf is the service's time no later than the reading of the records.
 func (c *cursor) page(records []consumer.Record, count int, lag time.Duration, asOf time.Time) consumer.Page {
 	c.dropped = 0
-	page := consumer.Page{Lag: lag}
-	// Kinesis skips what has been trimmed, and says nothing.
-	known := c.at.Known()
-	if !known.IsZero() && !known.Equal(c.at.Created) && !c.agedOut(known.Add(-arrivalSlack)) {
-		c.atEdge = false
-	}
-	if c.agedOut(known) && !c.atEdge {
-		c.atEdge = true
-		page.Lost = fmt.Errorf("the shard had been read up to %s, and the stream keeps records for only %v, so any that arrived from then until %s are gone",
-			known.UTC().Format(time.RFC3339), c.source.retention(), asOf.Add(-c.source.retention()).UTC().Format(time.RFC3339))
-	}
+	page := consumer.Page{Lag: lag, Lost: c.checkLoss(records, asOf)}
 	if len(records) == 0 {
-		if until := asOf.Add(-lag); !asOf.IsZero() && until.After(c.at.IdleUntil) {
-			c.at.IdleUntil = until
-		}
+		c.noteEmpty(lag, asOf)
 		page.IdleUntil = c.at.IdleUntil
 		return page
 	}
+	c.stalled = time.Time{}
 	if c.source.cfg.KeepAggregates {
 		numberWhole(records)
 	} else {
@@ -132,10 +138,61 @@ func (c *cursor) page(records []consumer.Record, count int, lag time.Duration, a
 		records = records[1:]
 	}
 	if len(records) > 0 {
-		c.at = records[len(records)-1].Checkpoint()
+		c.at, c.fromOldest = records[len(records)-1].Checkpoint(), false
 	}
 	page.Records = records
 	return page
+}
+
+// checkLoss says once that records may have aged out unread. Kinesis skips them, and says nothing.
+func (c *cursor) checkLoss(records []consumer.Record, asOf time.Time) error {
+	known, retention := c.at.Known(), c.source.retention()
+	if !known.IsZero() && !known.Equal(c.at.Created) && !c.nearEdge(known) {
+		c.atEdge = false
+	}
+	if c.atEdge {
+		return nil
+	}
+	if c.agedOut(known) {
+		c.atEdge = true
+		return fmt.Errorf("the shard had been read up to %s, and the stream keeps records for only %v, "+
+			"so any that arrived from then until %s are gone",
+			known.UTC().Format(time.RFC3339), retention, asOf.Add(-retention).UTC().Format(time.RFC3339))
+	}
+	// KCL's checkpoints have no time, and on an idle shard may be of any age. That
+	// one's record is gone matters only if the shard was busy when its oldest record arrived.
+	if !known.IsZero() || c.at.AtStart() || len(records) == 0 {
+		return nil
+	}
+	oldest := records[0]
+	if oldest.Position == c.at.Position || oldest.Checkpoint().Compare(c.at) < 0 || !c.nearEdge(oldest.Time) {
+		return nil
+	}
+	c.atEdge = true
+	return fmt.Errorf("the checkpoint's record has left the stream, which keeps records for only %v, "+
+		"so any that arrived after it and before %s are gone", retention, oldest.Time.UTC().Format(time.RFC3339))
+}
+
+// noteEmpty follows the reader through a stretch without records, and notices if it is stranded: from
+// a position that has been trimmed, replies can stay empty and a whole retention behind for good.
+func (c *cursor) noteEmpty(lag time.Duration, asOf time.Time) {
+	if c.stalled.IsZero() || lag < c.stalledLag-time.Second {
+		c.stalled, c.stalledLag = time.Now(), lag
+	}
+	retention := c.source.retention()
+	if retention > 0 && lag >= retention-arrivalSlack {
+		// Such a reply says nothing of how far the shard has been read. Its time would soon pass for a loss.
+		c.stranded = !c.fromOldest
+		return
+	}
+	// If the retention has been raised lately, the oldest record is younger than that.
+	if lag >= leastRetention-arrivalSlack && time.Since(c.stalled) >= strandedAfter && !c.fromOldest {
+		c.stranded = true
+		return
+	}
+	if until := asOf.Add(-lag); !asOf.IsZero() && until.After(c.at.IdleUntil) {
+		c.at.IdleUntil = until
+	}
 }
 
 // confirmEnd checks an end that came without children, which Kinesis does not
@@ -148,18 +205,4 @@ func (c *cursor) confirmEnd(ctx context.Context) error {
 		err = fmt.Errorf("shard %s of stream %q seemed to end, but is not listed as closed", c.shard, c.source.cfg.Stream)
 	}
 	return err
-}
-
-// ride turns a failure that is expected to pass into a delay, until it has lasted too long.
-func (c *cursor) ride(err error) (time.Duration, error) {
-	if !errors.Is(err, refresher.ErrThrottled) && code(err) != "ResourceInUseException" && code(err) != "InternalFailureException" {
-		return 0, err
-	}
-	if c.throttled.IsZero() {
-		c.throttled, c.backoff = time.Now(), pace.Backoff{Min: time.Second, Max: 5 * time.Second}
-	}
-	if time.Since(c.throttled) < throttlePatience {
-		err = nil
-	}
-	return c.backoff.Next(), err
 }

@@ -12,8 +12,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/schemas"
+	kinesistypes "github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/aws/smithy-go/transport/http/protocol/awsjson"
@@ -45,6 +47,8 @@ type recordsDecoder struct {
 	smithyhttp.ClientProtocol
 	allowed *allowance.Allowance
 	records []consumer.Record
+	// bodySize is that of the reply, or the most that it can be, even if it was not read.
+	bodySize int64
 
 	data []byte
 	text strings.Builder
@@ -65,6 +69,7 @@ func (r *recordsDecoder) DeserializeResponse(
 		err = r.decode(body.Bytes(), out.(*kinesis.GetRecordsOutput))
 	}
 	if err != nil {
+		r.records = nil // a middleware may put a reply of its own in the error's place
 		return &smithy.DeserializationError{Err: err}
 	}
 	return nil
@@ -85,6 +90,7 @@ func (r *recordsDecoder) readBody(ctx context.Context, resp *smithyhttp.Response
 		size = maxBody
 	}
 	size = min(size, maxBody)
+	r.bodySize = size
 	if err := r.allowed.Cover(ctx, replyCopies*size, replyPatience); err != nil {
 		_ = resp.Body.Close() // or the SDK would download the rest
 		return err
@@ -164,6 +170,18 @@ func (r *recordsDecoder) string(d *jx.Decoder) (string, error) {
 	start := r.text.Len()
 	r.text.Write(value)
 	return r.text.String()[start:], err
+}
+
+// recordsOf converts records that the SDK has decoded.
+func recordsOf(decoded []kinesistypes.Record) []consumer.Record {
+	records := make([]consumer.Record, len(decoded))
+	for i, r := range decoded {
+		records[i] = consumer.Record{
+			Position: aws.ToString(r.SequenceNumber), Key: aws.ToString(r.PartitionKey),
+			Time: aws.ToTime(r.ApproximateArrivalTimestamp), Data: r.Data,
+		}
+	}
+	return records
 }
 
 // fields calls decode for each member of an object that is not null.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -56,11 +57,13 @@ func (anyRoom) Reserve(context.Context, int64) error { return nil }
 // A reply that was cut short has no iterator, and must not pass for the end of the shard.
 func TestBrokenReplyIsAnErrorAndNotTheEnd(t *testing.T) {
 	for _, reply := range []string{``, `{}`, `{"Records":[{"Data":"aGk="}`, `{"Records":[{"Data":"!"}],"NextShardIterator":"i"}`} {
-		p := New(replying(reply), Config{Stream: "s"}).NewReader("x", refresher.Checkpoint{Position: refresher.TrimHorizon}).(*poller)
-		p.iterator = aws.String("i")
-		page, err := p.Read(t.Context(), anyRoom{})
-		check.Equal(t, reply+" fails", err != nil, true)
-		check.Equal(t, "page", page, consumer.Page{})
+		synctest.Test(t, func(t *testing.T) {
+			p := New(replying(reply), Config{Stream: "s"}).NewReader("x", refresher.Checkpoint{Position: refresher.TrimHorizon}).(*poller)
+			p.iterator = aws.String("i")
+			page, err := p.Read(t.Context(), anyRoom{})
+			check.Equal(t, reply+" fails", err != nil, true)
+			check.Equal(t, "page", page, consumer.Page{})
+		})
 	}
 }
 

@@ -40,7 +40,7 @@ func (s *Source) CheckPosition(ctx context.Context, shard, position string) erro
 	if s.cfg.FanOut != "" && errors.Is(err, refresher.ErrDenied) {
 		return nil // fan-out needs no such permission, and a subscription will refuse a wrong position
 	}
-	if code(err) == "InvalidArgumentException" || code(err) == "ValidationException" {
+	if code(err) == invalidArgument || code(err) == "ValidationException" {
 		return fmt.Errorf("%w checkpoint %q of %s: %w", refresher.ErrInvalid, position, shard, err)
 	}
 	return err

@@ -1,6 +1,7 @@
 package kinesis_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	awskinesis "github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
@@ -35,6 +37,10 @@ type rig struct {
 	source kinesis.Config
 	cfg    consumer.Config
 	puts   int
+	// client, unless nil, replaces one that reaches the stream directly.
+	client *awskinesis.Client
+	// forget keeps no record, for tests that read many megabytes.
+	forget bool
 
 	mu      sync.Mutex
 	handled []string
@@ -76,13 +82,17 @@ func (r *rig) forDays() {
 // start starts a worker. The rig's handler, if any, runs before a batch is noted.
 func (r *rig) start() *worker {
 	w, cfg := &worker{store: &faulty.Store{Inner: r.store}, done: make(chan struct{})}, r.cfg
-	cfg.Store, cfg.Source, cfg.Logger, cfg.WorkerID = w.store, kinesis.New(r.Client(), r.source), zap.NewNop(), fmt.Sprintf("%p", w)
-	before := cfg.Handler
+	client := cmp.Or(r.client, r.Client())
+	cfg.Store, cfg.Source, cfg.Logger, cfg.WorkerID = w.store, kinesis.New(client, r.source), cmp.Or(cfg.Logger, zap.NewNop()), fmt.Sprintf("%p", w)
+	before, forget := cfg.Handler, r.forget
 	cfg.Handler = func(ctx context.Context, batch consumer.Batch) error {
 		if before != nil {
 			if err := before(ctx, batch); err != nil {
 				return err
 			}
+		}
+		if forget {
+			return nil
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -524,7 +534,7 @@ func TestSmallBudgetStillCatchesUpWithAFullShardOfAggregates(t *testing.T) {
 		for range seconds << 20 / len(aggregate) {
 			r.Put("0", aggregate)
 		}
-		time.Sleep((seconds - 1) * time.Second)
+		time.Sleep((seconds-1)*time.Second + 500*time.Millisecond) // reading is twice as fast, at best
 		check.OK(r, w.stop())
 		check.Equal(r, "records", r.count(), 2*(seconds<<20/len(aggregate))*1000)
 	})

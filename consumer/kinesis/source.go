@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/connections"
 	"github.com/shardlease/shardlease/internal/creds"
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -29,13 +31,14 @@ const (
 
 // Config describes a stream. Only Stream is required.
 type Config struct {
-	// Stream is a name, or an ARN, which another account's stream needs.
+	// Stream is a name, or an ARN, which a stream of another account or region needs.
 	Stream string
 	// Alias is what the group calls the stream. The default is its name, so set
 	// it only to consume two streams that have the same one.
 	Alias string
 	// FanOut, unless empty, is the name of the enhanced fan-out consumer to read
-	// through. It is registered if missing. Each group needs its own.
+	// through. It is registered if missing. Each group needs its own. It can
+	// also be a registered consumer's ARN, which another account's stream needs.
 	FanOut string
 	// PollEvery is how often a busy shard that is caught up is polled. The default
 	// of 500 ms leaves room for another application; the least is 200 ms.
@@ -45,9 +48,14 @@ type Config struct {
 	KeepAggregates bool
 }
 
+const (
+	nameSyntax      = `[a-zA-Z0-9_.-]{1,128}`
+	streamARNSyntax = `arn:aws[a-z-]*:kinesis:[a-z0-9-]+:\d{12}:stream/` + nameSyntax
+)
+
 var (
-	streamPattern = regexp.MustCompile(`^(arn:aws[a-z-]*:kinesis:[a-z0-9-]+:\d{12}:stream/)?[a-zA-Z0-9_.-]{1,128}$`)
-	namePattern   = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,128}$`)
+	streamPattern   = regexp.MustCompile(`^(` + nameSyntax + `|` + streamARNSyntax + `)$`)
+	consumerPattern = regexp.MustCompile(`^(` + nameSyntax + `|` + streamARNSyntax + `/consumer/` + nameSyntax + `:\d+)$`)
 )
 
 // A Source is one Kinesis stream.
@@ -56,30 +64,40 @@ type Source struct {
 	cfg    Config
 	// One of these is nil, since a request may not carry both.
 	name, arn *string
+	link      link
 
 	summary     atomic.Pointer[types.StreamDescriptionSummary]
 	described   atomic.Pointer[time.Time]
 	clock       atomic.Pointer[clock]
 	recordSize  atomic.Pointer[recordSize] // the latest of any shard
+	carried     atomic.Int64               // for the pacers
 	consumerARN atomic.Pointer[string]
-	// subscriptions is the HTTP client for fan-out.
-	subscriptions kinesis.HTTPClient
 }
 
 // New returns a stream. It makes no calls.
 func New(client *kinesis.Client, cfg Config) *Source {
 	cfg.PollEvery = cmp.Or(cfg.PollEvery, DefaultPollEvery)
+	s := &Source{cfg: cfg, name: &cfg.Stream}
+	// A consumer's ARN says which account and region its stream is in.
+	stream := cmp.Or(cfg.streamOfConsumer(), cfg.Stream)
+	parsed, err := arn.Parse(stream)
+	if err == nil {
+		s.name, s.arn = nil, &stream
+	}
 	if client != nil {
-		client = kinesis.New(client.Options(), func(o *kinesis.Options) { o.Credentials = creds.RenewEarly(o.Credentials) })
-	}
-	s := &Source{client: client, cfg: cfg, name: &cfg.Stream}
-	if strings.HasPrefix(cfg.Stream, "arn:") {
-		s.name, s.arn = nil, &cfg.Stream
-	}
-	if client != nil && cfg.FanOut != "" {
-		s.subscriptions = narrowClient(client.Options().HTTPClient)
+		s.client = kinesis.New(client.Options(), func(o *kinesis.Options) {
+			o.Credentials = creds.RenewEarly(o.Credentials)
+			o.Region = cmp.Or(parsed.Region, o.Region)
+		})
+		s.link.pool = connections.New(client.Options().HTTPClient)
 	}
 	return s
+}
+
+// streamOfConsumer returns the ARN of the fan-out consumer's stream, or "" unless the consumer is given by ARN.
+func (c Config) streamOfConsumer() string {
+	// The last, since the stream may be named "consumer".
+	return c.FanOut[:max(strings.LastIndex(c.FanOut, "/consumer/"), 0)]
 }
 
 // Name implements [consumer.Source].
@@ -88,13 +106,17 @@ func (s *Source) Name() string {
 }
 
 func (s *Source) check() error {
-	switch c := s.cfg; {
+	c, owner := s.cfg, s.cfg.streamOfConsumer()
+	switch {
 	case s.client == nil:
 		return fmt.Errorf("%w Kinesis client: it is nil", refresher.ErrInvalid)
 	case !streamPattern.MatchString(c.Stream):
 		return fmt.Errorf("%w stream name %q: use 1 to 128 letters, digits, '_', '-' and '.', or a stream's ARN", refresher.ErrInvalid, c.Stream)
-	case c.FanOut != "" && !namePattern.MatchString(c.FanOut):
-		return fmt.Errorf("%w fan-out consumer name %q: use 1 to 128 letters, digits, '_', '-' and '.'", refresher.ErrInvalid, c.FanOut)
+	case c.FanOut != "" && !consumerPattern.MatchString(c.FanOut):
+		return fmt.Errorf("%w fan-out consumer name %q: use 1 to 128 letters, digits, '_', '-' and '.', "+
+			"or a consumer's ARN, which ends in its name, a colon and a number", refresher.ErrInvalid, c.FanOut)
+	case owner != "" && owner != c.Stream && !strings.HasSuffix(owner, "/"+c.Stream):
+		return fmt.Errorf("%w fan-out consumer %q: it is not one of stream %q", refresher.ErrInvalid, c.FanOut, c.Stream)
 	case c.PollEvery < MinPollEvery || c.PollEvery > maxPollEvery:
 		return fmt.Errorf("%w poll interval %v: it must be from %v, which is a shard's limit, to %v", refresher.ErrInvalid, c.PollEvery, MinPollEvery, maxPollEvery)
 	}
@@ -107,7 +129,7 @@ func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
 		return consumer.Stream{}, err
 	}
 	out, err := call(ctx, s, s.client.DescribeStreamSummary, &kinesis.DescribeStreamSummaryInput{StreamName: s.name, StreamARN: s.arn})
-	if code(err) == "ResourceNotFoundException" {
+	if code(err) == notFound {
 		return consumer.Stream{}, fmt.Errorf("%w stream %q: it does not exist in region %s", refresher.ErrInvalid, s.cfg.Stream, s.client.Options().Region)
 	}
 	if err != nil {
@@ -127,7 +149,7 @@ func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
 // refresh reads the retention again if that was last done longer ago than age.
 func (s *Source) refresh(ctx context.Context, age time.Duration) {
 	if last := s.described.Load(); last != nil && time.Since(*last) > age && s.described.CompareAndSwap(last, new(time.Now())) {
-		ctx, cancel := context.WithTimeout(ctx, seekTimeout)
+		ctx, cancel := context.WithTimeout(ctx, optionalTimeout)
 		defer cancel()
 		_, _ = s.Describe(ctx) // the old value stands
 	}
@@ -147,5 +169,5 @@ func (s *Source) NewReader(shard string, from refresher.Checkpoint) consumer.Rea
 	if s.cfg.FanOut != "" {
 		return &subscriber{cursor: c}
 	}
-	return &poller{cursor: c}
+	return &poller{cursor: c, pacer: pacer{shared: &s.carried}}
 }

@@ -16,21 +16,21 @@ import (
 )
 
 const (
-	// Even an idle shard sends an event every few seconds.
-	silenceLimit = 30 * time.Second
 	// For each consumer and shard, Kinesis allows one attempt to subscribe a
 	// second, and none within five seconds of one that succeeded.
 	subscribeEvery   = time.Second
 	resubscribeAfter = 5 * time.Second
 	// A connection buffers records outside the budget, so one that has waited this long for room is closed.
 	roomPatience = 5 * time.Second
-	// So is one that is left unread, if this much for every shard would not fit the budget.
+	// So is one that is left unread for this long, if connectionBuffer for every shard would not fit the budget.
+	unreadLimit      = 30 * time.Second
 	connectionBuffer = 4 << 20
 	// While the SDK decodes an event, it takes about this many times its size.
 	eventCopies = 3
 )
 
-var errSilent = fmt.Errorf("the fan-out connection was silent for %v", silenceLimit)
+// Even an idle shard sends an event about every five seconds.
+var eventPatience = patience{least: 7500 * time.Millisecond, pause: 5 * time.Second}
 
 // A subscriber reads with enhanced fan-out. Kinesis ends each subscription
 // after five minutes, and the next goes on from where that one was.
@@ -38,10 +38,11 @@ type subscriber struct {
 	cursor
 	stream       *kinesis.SubscribeToShardEventStream
 	gate         *eventGate
-	disconnect   context.CancelCauseFunc
+	watch        *watch
 	unread       *time.Timer
 	continuation *string
 	heard        bool // the current subscription has sent an event
+	contested    bool // the latest failure was that someone else has the shard
 	next         time.Time
 	subscribed   time.Time // on the service's clock
 }
@@ -51,7 +52,7 @@ func (s *subscriber) Close() {
 		s.unread.Stop()
 	}
 	if s.stream != nil {
-		s.disconnect(nil)
+		s.watch.close()
 		_ = s.stream.Close() // its error is that of the stream, which has been dealt with
 		s.stream = nil
 	}
@@ -63,8 +64,7 @@ func (s *subscriber) Read(ctx context.Context, room consumer.Room) (consumer.Pag
 	}
 	defer func() {
 		if s.stream != nil && room.PageSize() < connectionBuffer {
-			disconnect := s.disconnect
-			s.unread = time.AfterFunc(silenceLimit, func() { disconnect(nil) })
+			s.unread = time.AfterFunc(unreadLimit, s.watch.close)
 		}
 	}()
 	for {
@@ -73,8 +73,8 @@ func (s *subscriber) Read(ctx context.Context, room consumer.Room) (consumer.Pag
 		event, err := s.receive(ctx, allowed)
 		if event != nil {
 			// Two groups with one consumer take the shard from each other every few seconds.
-			if time.Since(s.next) > throttlePatience {
-				s.throttled = time.Time{}
+			if !s.contested || time.Since(s.next) > throttlePatience {
+				s.outage, s.contested = outage{}, false
 			}
 			return s.accept(ctx, event, allowed)
 		}
@@ -91,32 +91,37 @@ func (s *subscriber) Read(ctx context.Context, room consumer.Room) (consumer.Pag
 		} else if s.heard && code(err) == "" {
 			continue
 		}
-		delay, err := s.ride(err)
-		if code(err) == "ResourceNotFoundException" {
-			s.source.consumerARN.Store(nil)
+		if err := s.backOff(err); err != nil {
+			return consumer.Page{}, err
 		}
-		s.next = time.Now().Add(max(min(delay, 2*subscribeEvery), time.Until(s.next)))
-		if err != nil {
+		if err := room.Reserve(ctx, 0); err != nil {
 			return consumer.Page{}, err
 		}
 	}
 }
 
-// receive returns nil when the subscription is over. Only the time spent here counts as silence.
+// backOff puts the next subscription off after a failure, and returns the error if it is to be reported.
+func (s *subscriber) backOff(failure error) error {
+	delay, err := s.outage.ride(failure)
+	s.contested = code(failure) == inUse
+	if code(failure) == notFound {
+		s.source.forgetConsumer()
+	}
+	s.next = time.Now().Add(max(min(delay, 2*subscribeEvery), time.Until(s.next)))
+	return err
+}
+
+// receive returns nil when the subscription is over.
 func (s *subscriber) receive(ctx context.Context, allowed *allowance.Allowance) (*types.SubscribeToShardEvent, error) {
 	if s.stream == nil {
 		if err := s.subscribe(ctx, allowed); err != nil {
 			return nil, err
 		}
 	}
-	silence := time.NewTimer(silenceLimit)
-	defer silence.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-silence.C:
-			return nil, errSilent
 		case size := <-s.gate.large:
 			if err := allowed.Cover(ctx, eventCopies*size, roomPatience); err != nil {
 				return nil, err
@@ -124,7 +129,7 @@ func (s *subscriber) receive(ctx context.Context, allowed *allowance.Allowance) 
 			s.gate.admitted <- struct{}{}
 		case message, open := <-s.stream.Events():
 			if !open {
-				return nil, s.source.explain(s.stream.Err())
+				return nil, s.source.explain(s.watch.blame(s.stream.Err()))
 			}
 			if event, ok := message.(*types.SubscribeToShardEventStreamMemberSubscribeToShardEvent); ok {
 				s.heard = true
@@ -149,39 +154,37 @@ func (s *subscriber) subscribe(ctx context.Context, allowed *allowance.Allowance
 			return err
 		}
 	}
-	if s.source.consumerARN.Load() == nil {
-		if err := s.source.register(ctx); err != nil {
-			return err
-		}
+	consumerARN, err := s.source.findConsumer(ctx)
+	if err != nil {
+		return err
+	}
+	if s.stranded || s.agedOut(s.at.Known()) {
+		s.continuation = nil
 	}
 	start := s.start()
-	if s.continuation != nil && !s.agedOut(s.at.Known()) {
+	if s.continuation != nil {
 		start = types.StartingPosition{Type: types.ShardIteratorTypeAtSequenceNumber, SequenceNumber: s.continuation}
+		s.fromOldest = false
 	}
 	s.next = time.Now().Add(subscribeEvery)
-	connection, disconnect := context.WithCancelCause(ctx)
-	timeout := time.AfterFunc(silenceLimit, func() { disconnect(errSilent) })
-	defer timeout.Stop()
-	s.gate = newEventGate(connection.Done())
-	out, err := s.source.client.SubscribeToShard(connection, &kinesis.SubscribeToShardInput{
-		ConsumerARN: s.source.consumerARN.Load(), ShardId: &s.shard, StartingPosition: &start,
-	}, once, func(o *kinesis.Options) { o.Protocol, o.HTTPClient = s.gate, s.source.subscriptions })
+	s.watch = s.source.link.watch(ctx, s.outage.extend(eventPatience))
+	s.gate = newEventGate(s.watch.ctx.Done())
+	in := &kinesis.SubscribeToShardInput{ConsumerARN: &consumerARN, ShardId: &s.shard, StartingPosition: &start}
+	out, err := callWatched(s.source, s.watch, s.source.client.SubscribeToShard, in, once, s.gate.install)
+	if err == nil && out.GetStream() == nil {
+		err = fmt.Errorf("stream %q: the reply to SubscribeToShard has no events", s.source.cfg.Stream)
+	}
 	if err != nil {
-		disconnect(nil)
-		return s.source.explain(err)
+		s.watch.close()
+		return err
 	}
 	s.subscribed, _ = s.source.setClock(out.ResultMetadata)
-	s.stream, s.disconnect, s.next = out.GetStream(), disconnect, time.Now().Add(resubscribeAfter)
+	s.stream, s.next = out.GetStream(), time.Now().Add(resubscribeAfter)
 	return nil
 }
 
 func (s *subscriber) accept(ctx context.Context, event *types.SubscribeToShardEvent, allowed *allowance.Allowance) (consumer.Page, error) {
-	records := make([]consumer.Record, len(event.Records))
-	for i, r := range event.Records {
-		records[i] = consumer.Record{
-			Position: aws.ToString(r.SequenceNumber), Key: aws.ToString(r.PartitionKey), Time: aws.ToTime(r.ApproximateArrivalTimestamp), Data: r.Data,
-		}
-	}
+	records, lag := recordsOf(event.Records), lagOf(event.MillisBehindLatest)
 	end := aws.ToString(event.ContinuationSequenceNumber) == ""
 	if end && len(event.ChildShards) == 0 {
 		if err := s.confirmEnd(ctx); err != nil {
@@ -192,17 +195,15 @@ func (s *subscriber) accept(ctx context.Context, event *types.SubscribeToShardEv
 	count, memory := s.measure(records)
 	if s.noteDropped(allowed.Cover(ctx, memory, roomPatience)) {
 		s.Close()
-		return consumer.Page{Lag: lagOf(event)}, ctx.Err()
+		return consumer.Page{Lag: lag}, ctx.Err()
 	}
 	// The event may have lain in the connection for as long as a subscription lasts.
-	page := s.page(records, count, lagOf(event), s.subscribed)
+	page := s.page(records, count, lag, s.subscribed)
 	s.continuation, page.End = event.ContinuationSequenceNumber, end
 	if end {
 		page.Children = childrenOf(s.shard, event.ChildShards)
+	} else if s.stranded {
+		s.Close()
 	}
 	return page, nil
-}
-
-func lagOf(event *types.SubscribeToShardEvent) time.Duration {
-	return time.Duration(aws.ToInt64(event.MillisBehindLatest)) * time.Millisecond
 }

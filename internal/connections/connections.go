@@ -74,7 +74,7 @@ func (p *Pool) Do(request *http.Request) (*http.Response, error) {
 	// If there has been a purge since this call was sent, the idle connections are newer than its own.
 	purgeOnce := func() {
 		if p.purges.CompareAndSwap(purges, purges+1) {
-			p.closeIdle()
+			p.CloseIdleConnections()
 		}
 	}
 	doubt := time.AfterFunc(doubtAfter, purgeOnce)
@@ -87,7 +87,8 @@ func (p *Pool) Do(request *http.Request) (*http.Response, error) {
 	return reply, err
 }
 
-func (p *Pool) closeIdle() {
+// CloseIdleConnections is for a caller that has seen a connection fall silent in the middle of a reply.
+func (p *Pool) CloseIdleConnections() {
 	if client, ok := p.client.(interface{ CloseIdleConnections() }); ok {
 		client.CloseIdleConnections()
 	}

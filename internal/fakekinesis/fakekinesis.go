@@ -21,6 +21,7 @@ type Stream struct {
 	name      string
 	created   time.Time
 	retention time.Duration
+	trimmed   time.Time // the horizon when the retention was last changed
 	shards    []*shard
 	byID      map[string]*shard
 	sequence  int // of the latest record
@@ -123,10 +124,11 @@ func (s *Stream) add(id string, parents ...string) {
 	}
 }
 
-// SetRetention changes how long records are kept.
+// SetRetention changes how long records are kept. Raising it brings none back.
 func (s *Stream) SetRetention(retention time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.trimmed = s.horizon()
 	s.retention = retention
 }
 
@@ -159,7 +161,15 @@ func (sh *shard) wake() {
 
 func (sh *shard) open() bool { return sh.closed.IsZero() }
 
-func (s *Stream) expired(sh *shard) bool { return !sh.open() && time.Since(sh.closed) > s.retention }
+// horizon returns the time before which all records are gone.
+func (s *Stream) horizon() time.Time {
+	if horizon := time.Now().Add(-s.retention); horizon.After(s.trimmed) {
+		return horizon
+	}
+	return s.trimmed
+}
+
+func (s *Stream) expired(sh *shard) bool { return !sh.open() && sh.closed.Before(s.horizon()) }
 
 func (s *Stream) find(id string) *shard {
 	if sh := s.byID[id]; sh != nil && !s.expired(sh) {

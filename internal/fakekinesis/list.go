@@ -86,7 +86,7 @@ func (s *Stream) matcher(filter ShardFilter) func(*shard) bool {
 	}
 	at := millisOf(filter.Timestamp)
 	if filter.Type == "AT_TRIM_HORIZON" {
-		at = max(time.Now().Add(-s.retention).UnixMilli(), s.created.UnixMilli())
+		at = max(s.horizon().UnixMilli(), s.created.UnixMilli())
 	}
 	notEnded := func(sh *shard) bool { return sh.open() || sh.closed.UnixMilli() >= at }
 	switch filter.Type {

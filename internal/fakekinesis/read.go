@@ -97,7 +97,7 @@ func (s *Stream) seekSequence(sh *shard, start StartingPosition) (at place, ok b
 		return place{}, false // it is another shard's
 	}
 	arrived := later[0].arrived
-	at = place{sequence, arrived.UnixMilli(), time.Since(arrived) > s.retention && !s.resumeTrimmed}
+	at = place{sequence, arrived.UnixMilli(), arrived.Before(s.horizon()) && !s.resumeTrimmed}
 	if start.Type == "AFTER_SEQUENCE_NUMBER" && !at.Stranded {
 		at.Sequence++
 	}
@@ -134,7 +134,7 @@ func (s *Stream) getRecords(r Request) reply {
 // read skips trimmed records in silence. It returns one record even if that is larger than maxBytes.
 func (s *Stream) read(sh *shard, from place, maxRecords, maxBytes int) page {
 	now := time.Now().UnixMilli()
-	horizon := now - s.retention.Milliseconds()
+	horizon := s.horizon().UnixMilli()
 	if from.Stranded {
 		return page{next: from, lag: now - horizon}
 	}

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"io"
-	"net/http"
 
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/schemas"
 	"github.com/aws/smithy-go"
@@ -14,16 +12,13 @@ import (
 	"github.com/aws/smithy-go/transport/http/protocol/awsjson"
 )
 
-const (
-	// An event of up to this size is decoded without asking for room.
-	smallEvent = 64 << 10
-	// Go buffers 4 MiB of each unread HTTP/2 stream. This much still carries a full shard from another continent.
-	streamWindow = 512 << 10
-)
+// An event of up to this size is decoded without asking for room.
+const smallEvent = 64 << 10
 
 // An eventGate stands in for the SDK's protocol in one subscription. The SDK decodes
 // each event as it arrives, so a worker with many shards would hold a large one for
 // each. The gate holds a large event back until the reader has made room for it.
+// Events do not pass through it, so an SDK that ignored it would use more memory and lose nothing.
 type eventGate struct {
 	smithyhttp.ClientProtocol
 	// large is given the event's size, and admitted then lets it through.
@@ -40,6 +35,8 @@ func newEventGate(closed <-chan struct{}) *eventGate {
 		large:          make(chan int64), admitted: make(chan struct{}, 1), closed: closed,
 	}
 }
+
+func (g *eventGate) install(o *kinesis.Options) { o.Protocol = g }
 
 func (g *eventGate) DeserializeEventMessage(schema *smithy.Schema, types *smithy.TypeRegistry, stream io.Reader) (smithy.Deserializable, error) {
 	var length [4]byte // with which every message begins
@@ -65,19 +62,4 @@ func (g *eventGate) await(size int64) bool {
 	case <-g.closed:
 		return false
 	}
-}
-
-// narrowClient returns a copy of the SDK's HTTP client that buffers less of each subscription.
-// A client of another kind is the user's own, and is left as it is.
-func narrowClient(client kinesis.HTTPClient) kinesis.HTTPClient {
-	buildable, ok := client.(*awshttp.BuildableClient)
-	if !ok {
-		return client
-	}
-	return buildable.WithTransportOptions(func(t *http.Transport) {
-		if t.HTTP2 == nil {
-			t.HTTP2 = &http.HTTP2Config{}
-		}
-		t.HTTP2.MaxReceiveBufferPerStream = streamWindow
-	})
 }

@@ -1,0 +1,123 @@
+package kinesis_test
+
+import (
+	"context"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/fakekinesis"
+	"github.com/shardlease/shardlease/internal/pace"
+)
+
+func underEachModel(t *testing.T, shards int, test func(*rig, fakekinesis.Model)) {
+	for _, model := range fakekinesis.Models {
+		t.Run(model.String(), func(t *testing.T) {
+			polling(t, shards, func(r *rig) {
+				r.SetModel(model)
+				test(r, model)
+			})
+		})
+	}
+}
+
+// A tally counts what a handler is given.
+type tally struct{ records, longestPause atomic.Int64 }
+
+// tally makes the next workers count their records, and keep none.
+func (r *rig) tally() *tally {
+	var counted tally
+	var last atomic.Pointer[time.Time]
+	r.forget = true
+	r.cfg.Handler = func(_ context.Context, batch consumer.Batch) error {
+		counted.records.Add(int64(len(batch.Records)))
+		if before := last.Swap(new(time.Now())); before != nil {
+			counted.longestPause.Store(max(counted.longestPause.Load(), int64(time.Since(*before))))
+		}
+		return nil
+	}
+	return &counted
+}
+
+func (r *rig) fillAll(shards, records, size int) {
+	data := make([]byte, size)
+	for shard := range shards {
+		r.Fill(strconv.Itoa(shard), records, data)
+	}
+}
+
+func (r *rig) within(what string, got, least, most int64) {
+	r.Helper()
+	if got < least || got > most {
+		r.Errorf("%s: got %d, want %d to %d", what, got, least, most)
+	}
+}
+
+func TestTwoGroupsThatAreBehindLeaveRoomForEachOther(t *testing.T) {
+	polling(t, 1, func(r *rig) {
+		r.SetModel(fakekinesis.Bucket)
+		r.fillAll(1, 1000, 100_000) // 21 records a second at the limit
+		first := r.tally()
+		r.start()
+		r.cfg.Group = "second"
+		second := r.tally()
+		r.start()
+		time.Sleep(15 * time.Second)
+		r.within("records of the first", first.records.Load(), 80, 260)
+		r.within("records of the second", second.records.Load(), 80, 260)
+		r.within("throttled calls", int64(r.Calls(fakekinesis.Throttled)), 1, 5)
+	})
+}
+
+func TestDroppedReplyCountsTowardsTheLimit(t *testing.T) {
+	const shards = 4
+	polling(t, shards, func(r *rig) {
+		r.cfg.ReadAhead = 1 << 20
+		counted := r.tally()
+		count := r.cfg.Handler
+		r.cfg.Handler = func(ctx context.Context, batch consumer.Batch) error {
+			if len(batch.Records[0].Data) > 1 {
+				time.Sleep(300 * time.Millisecond) // the other shards' replies find no room meanwhile
+			}
+			return count(ctx, batch)
+		}
+		r.fillAll(shards, 1, 1)
+		r.start()
+		time.Sleep(2 * time.Second)
+		r.fillAll(shards, 1, 2<<20)
+		time.Sleep(10 * time.Second)
+		check.Equal(r, "records", counted.records.Load(), 2*shards)
+		check.Equal(r, "throttled calls", r.Calls(fakekinesis.Throttled), 0)
+	})
+}
+
+func TestFullShardStaysCaughtUpThroughAHandoff(t *testing.T) {
+	underEachModel(t, 1, func(r *rig, model fakekinesis.Model) {
+		counted := r.tally()
+		first := r.start()
+		writing, stop := context.WithTimeout(r.Context(), 5*time.Second+time.Millisecond)
+		defer stop()
+		go func() {
+			for pace.Sleep(writing, 100*time.Millisecond) {
+				r.fillAll(1, 2, 50_000)
+			}
+		}()
+		time.Sleep(1900 * time.Millisecond)
+		check.Equal(r, "throttled calls", r.Calls(fakekinesis.Throttled), 0)
+		r.within("longest pause in ms", counted.longestPause.Load()/1e6, 0, 500)
+		r.start()
+		time.Sleep(time.Second)
+		check.OK(r, first.stop())
+		<-writing.Done()
+		time.Sleep(time.Second)
+		check.Equal(r, "records", counted.records.Load(), 100)
+		longest := int64(700)
+		if model == fakekinesis.Lockout {
+			longest = 2500 // one refusal shuts the shard for a second
+		}
+		r.within("longest pause in ms", counted.longestPause.Load()/1e6, 0, longest)
+	})
+}

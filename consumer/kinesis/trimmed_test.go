@@ -1,0 +1,50 @@
+package kinesis_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/fakekinesis"
+)
+
+func (r *rig) seeks() int { return r.Calls("GetShardIterator") + r.Calls("SubscribeToShard") }
+
+func TestTrimmedKCLCheckpointGoesOnAtTheOldestRecordWithoutAnAlarm(t *testing.T) {
+	for name, retention := range map[string]time.Duration{"as ever": fakekinesis.Retention, "raised": 7 * fakekinesis.Retention} {
+		t.Run(name, func(t *testing.T) {
+			bothWays(t, 1, func(r *rig) {
+				r.put("0", 1)
+				time.Sleep(2 * time.Hour)
+				r.put("0", 2)
+				time.Sleep(fakekinesis.Retention - time.Hour)
+				r.SetRetention(retention)
+				r.inherit(left("0", position(1)))
+				r.start()
+				r.expect(2*time.Minute, numbers(2, 3))
+				check.Equal(r, "losses", r.lost(), "")
+				r.within("seeks, with the checks at start-up", int64(r.seeks()), 2, 4)
+			})
+		})
+	}
+}
+
+func TestTrimmedKCLCheckpointOfABusyShardIsReportedAsALoss(t *testing.T) {
+	for _, resumes := range []bool{false, true} {
+		bothWays(t, 1, func(r *rig) {
+			if resumes {
+				r.ResumeTrimmed()
+			}
+			for range 10 {
+				r.put("0", 1)
+				time.Sleep(2 * time.Minute)
+			}
+			time.Sleep(fakekinesis.Retention - 11*time.Minute - 30*time.Second)
+			r.inherit(left("0", position(1)))
+			r.start()
+			r.expect(time.Minute, numbers(6, 10))
+			check.Equal(r, "reports", strings.Count(r.lost(), "are gone"), 1)
+		})
+	}
+}
