@@ -105,7 +105,7 @@ func TestMoveFromKCLTable(t *testing.T) {
 			text := r.export(stream)
 			plan, err := r.group.PlanImport(r.Context(), strings.NewReader(text))
 			check.OK(r, err)
-			check.Equal(r, "putting it back", changes(plan), fmt.Sprintf("%s1 LATEST>LATEST, %[1]s3 30>30", prefix))
+			check.Equal(r, "putting it back", changes(plan), fmt.Sprintf("%s1 LATEST>LATEST, %[1]s3 "+fakekinesis.Position(3)+">"+fakekinesis.Position(3), prefix))
 
 			r.moveTable()
 			r.load(text)
