@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/coordinator"
+	"github.com/shardlease/shardlease/internal/guard"
 	"github.com/shardlease/shardlease/internal/logs"
-	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/renewer"
 )
@@ -123,9 +123,7 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	c.Group = cmp.Or(c.Group, renewer.DefaultGroup)
 	c.Logger = logs.OrDefault(c.Logger)
-	if c.Metrics == nil {
-		c.Metrics = metrics.Nop{}
-	}
+	c.Metrics = guard.Recorder(c.Metrics)
 	return c, nil
 }
 

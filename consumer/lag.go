@@ -2,6 +2,8 @@ package consumer
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/shardlease/shardlease/internal/pace"
@@ -38,24 +40,36 @@ func (c *Consumer) track(r *run) (untrack func()) {
 	return func() {
 		c.budget.addShards(-1)
 		c.mu.Lock()
-		defer c.mu.Unlock()
 		delete(c.runs, r)
+		c.mu.Unlock()
 		c.cfg.Metrics.Forget(r.labels)
 	}
+}
+
+func (c *Consumer) tracks(r *run) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.runs[r]
 }
 
 func (c *Consumer) reportLag(ctx context.Context) {
 	for running := true; running; {
 		running = pace.Sleep(ctx, reportEvery)
-		var worst time.Duration
 		c.mu.Lock()
-		for r := range c.runs {
+		runs := slices.Collect(maps.Keys(c.runs))
+		c.mu.Unlock()
+
+		var worst time.Duration
+		for _, r := range runs {
 			lag := r.lag()
 			worst = max(worst, lag)
 			r.lease.SetLag(lag)
 			c.cfg.Metrics.Set(metrics.ShardLag, r.labels, lag.Seconds())
+			// A shard that has left meanwhile would keep that figure for ever.
+			if !c.tracks(r) {
+				c.cfg.Metrics.Forget(r.labels)
+			}
 		}
-		c.mu.Unlock()
 		c.cfg.Metrics.Set(metrics.WorkerLag, metrics.Labels{Group: c.cfg.Group}, worst.Seconds())
 		c.cfg.Metrics.Set(metrics.BufferedBytes, metrics.Labels{Group: c.cfg.Group}, float64(c.budget.inUse()))
 	}

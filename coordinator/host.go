@@ -134,19 +134,19 @@ const (
 // overran records that a run's handler is stuck, and frees the lease if a later
 // run is waiting behind it.
 func (h *host) overran(r *run, err error) {
+	log := func() {}
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	key := r.lease.Key()
 	if h.cutShort != nil {
 		h.cutShort[key] = true
 	}
-	select {
-	case <-r.returned:
-	default:
+	if !pace.Closed(r.returned) {
 		h.stuck[key] = true
-		h.renewer.Board().Report(problemStuck, key, err)
+		log = h.renewer.Board().Post(problemStuck, key, err)
 		h.runs[key].ask(reasonStuck, refresher.Parting{})
 	}
+	h.mu.Unlock()
+	log()
 }
 
 // exited records that a run's handler has returned, or will never be called.

@@ -146,3 +146,12 @@ func TestWrongSettingsAreRefusedByName(t *testing.T) {
 		check.Is(t, err, refresher.ErrInvalid, words)
 	}
 }
+
+func TestAnEmptyListOfPrefixesIsAsNone(t *testing.T) {
+	fleet.Run(t, 0, func(f *fleet.Fleet) {
+		f.Start("a", func(_ *fleet.Worker, cfg *coordinator.Config) {
+			cfg.Discover, cfg.Keys, cfg.KeyPrefixes = nil, []string{k0}, []string{}
+		})
+		awaitRunning(f, poll, k0)
+	})
+}

@@ -182,9 +182,9 @@ func (l *Lease) close() (parting refresher.Parting, reason string) {
 // does the end of the lease.
 func (l *Lease) Report(what string, err error) {
 	l.reporting.Lock()
-	defer l.reporting.Unlock()
 	known := slices.Contains(l.problems, what)
 	if l.silenced || err == nil && !known {
+		l.reporting.Unlock()
 		return
 	}
 	if err == nil {
@@ -192,7 +192,9 @@ func (l *Lease) Report(what string, err error) {
 	} else if !known {
 		l.problems = append(l.problems, what)
 	}
-	l.renewer.Board().Report(what, l.Key(), err)
+	log := l.renewer.Board().Post(what, l.Key(), err)
+	l.reporting.Unlock()
+	log()
 }
 
 func (l *Lease) clearProblems() {

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/shardlease/shardlease/internal/creds"
+	"github.com/shardlease/shardlease/internal/guard"
 	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
@@ -58,9 +59,7 @@ type tables struct {
 // New returns a store that does nothing until it is opened, which a coordinator
 // does once it has checked its own settings.
 func New(client *dynamodb.Client, cfg Config) *Store {
-	if cfg.Metrics == nil {
-		cfg.Metrics = metrics.Nop{}
-	}
+	cfg.Metrics = guard.Recorder(cfg.Metrics)
 	if client != nil {
 		client = dynamodb.New(client.Options(), func(o *dynamodb.Options) { o.Credentials = creds.RenewEarly(o.Credentials) })
 	}

@@ -47,10 +47,14 @@ func NewBoard(log *zap.Logger) *Board {
 }
 
 // Report raises the problem, or clears it if err is nil.
-func (b *Board) Report(what, key string, err error) {
-	if b.record(subject{what, key}, err) {
-		b.logProblem(what, key, err, 0)
+func (b *Board) Report(what, key string, err error) { b.Post(what, key, err)() }
+
+// Post is Report for a caller that holds a lock. It is to call log once it has let go of that.
+func (b *Board) Post(what, key string, err error) (log func()) {
+	if !b.record(subject{what, key}, err) {
+		return func() {}
 	}
+	return func() { b.logProblem(what, key, err, 0) }
 }
 
 // Replace makes causes, by key, the only problems of their kind. However many

@@ -6,7 +6,7 @@ package metrics
 import "time"
 
 // A Recorder receives measurements. Its methods are called from many
-// goroutines and must not block.
+// goroutines and should not block. If one does, work goes on after a second, and measurements are lost.
 type Recorder interface {
 	// Add increases a counter by n.
 	Add(name Name, labels Labels, n int)

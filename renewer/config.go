@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardlease/shardlease/internal/expiry"
+	"github.com/shardlease/shardlease/internal/guard"
 	"github.com/shardlease/shardlease/internal/logs"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
@@ -66,15 +67,13 @@ func (c Config) withDefaults() (Config, error) {
 		}
 		c.WorkerID = fmt.Sprintf("%.200s-%d", host, os.Getpid())
 	}
-	if c.KeyPrefixes == nil {
+	if len(c.KeyPrefixes) == 0 {
 		c.KeyPrefixes = []string{""}
 	}
 	c.Group = cmp.Or(c.Group, DefaultGroup)
 	c.LeaseDuration = cmp.Or(c.LeaseDuration, DefaultLeaseDuration)
 	c.Logger = logs.OrDefault(c.Logger).With(zap.String("group", c.Group), zap.String("worker", c.WorkerID))
-	if c.Metrics == nil {
-		c.Metrics = metrics.Nop{}
-	}
+	c.Metrics = guard.Recorder(c.Metrics)
 	return c, c.check()
 }
 

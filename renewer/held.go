@@ -40,8 +40,8 @@ func (t Tenure) Err() error { return t.holding.err() }
 
 // A holding is one acquisition, from the take until its release is settled.
 type holding struct {
-	key string
-	in  *incarnation
+	key, prefix string
+	in          *incarnation
 
 	// Set once, before the holding is held.
 	term   *term.Term

@@ -90,6 +90,7 @@ func (r *Renewer) withdraw(h *holding, cause error, parting *refresher.Parting) 
 	r.recount(h)
 	r.mu.Unlock()
 
+	r.gaugeHeld()
 	if errors.Is(cause, ErrLost) {
 		r.cfg.Metrics.Add(metrics.LeasesLost, r.labels(""), 1)
 		r.cfg.Logger.Warn("lost lease", zap.String("lease", h.key), zap.Error(cause))
@@ -117,10 +118,10 @@ func (r *Renewer) release(ctx context.Context, h *holding) error {
 // conclude forgets a pending holding if err shows that its row does not name
 // this worker and cannot come to.
 func (r *Renewer) conclude(h *holding, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	h.taking = false
 	conflict, isConflict := errors.AsType[*refresher.ConflictError](err)
+	metKCL := false
+	r.mu.Lock()
+	h.taking = false
 	switch {
 	case isConflict && conflict.Stored.Owner == h.in.key:
 		// Someone edited the row. Their edit stands, but the lease still needs freeing.
@@ -128,22 +129,35 @@ func (r *Renewer) conclude(h *holding, err error) {
 	case (err == nil || refresher.Moved(err)) && h.in.pending[h.key] == h:
 		delete(h.in.pending, h.key)
 		r.board.Report(problemLease, h.key, nil)
-		closed := h.parting.Retire || h.parting.Finishes()
-		if err == nil && h.leavesChildren() {
-			// The taker starts them, so the group need not list the leases to find them.
-			closed = false
-			h.in.children = append(h.in.children, h.parting.Children...)
-			r.childrenReady.Ring()
-		}
-		toKCL := h.parting.Assign || isConflict && h.term != nil && refresher.IsKCLWorker(conflict.Stored.Owner)
-		if toKCL && h.in.kcl && !h.in.perLease {
-			r.metKCL.Store(true)
-			h.in.perLease, h.in.status.Weight = true, 0
-			r.cfg.Logger.Warn("a KCL worker is still running, so every lease is renewed again, and the weight has no effect, until this worker restarts", zap.String("lease", h.key))
-		}
-		if closed || toKCL || errors.Is(err, refresher.ErrNotFound) || errors.Is(err, refresher.ErrUnreadable) {
-			h.in.status.Mark++
-			r.announce()
-		}
+		stolenByKCL := isConflict && h.term != nil && refresher.IsKCLWorker(conflict.Stored.Owner)
+		toKCL := h.parting.Assign || stolenByKCL
+		r.tellGroup(h, err, toKCL)
+		metKCL = toKCL && h.in.kcl && !h.in.perLease
+	}
+	if metKCL {
+		r.metKCL.Store(true)
+		h.in.perLease, h.in.status.Weight = true, 0
+	}
+	r.mu.Unlock()
+
+	if metKCL {
+		r.cfg.Logger.Warn("a KCL worker is still running, so every lease is renewed again, and the weight has no effect, "+
+			"until this worker restarts", zap.String("lease", h.key))
+	}
+}
+
+// tellGroup raises the worker's mark if the end of a holding has changed which leases the group is
+// to share. err is that of the release. The caller holds r.mu.
+func (r *Renewer) tellGroup(h *holding, err error, toKCL bool) {
+	closed := h.parting.Retire || h.parting.Finishes()
+	gone := errors.Is(err, refresher.ErrNotFound) || errors.Is(err, refresher.ErrUnreadable)
+	switch {
+	case err == nil && h.leavesChildren() && !toKCL:
+		// The taker starts them, so the group need not list the leases to find them.
+		h.in.children = append(h.in.children, h.parting.Children...)
+		r.childrenReady.Ring()
+	case closed || gone || toKCL:
+		h.in.status.Mark++
+		r.announce()
 	}
 }

@@ -49,7 +49,8 @@ func (r *Renewer) AddLeasesToRenew(handles ...*refresher.Handle) {
 
 // track reserves the key, so that one handle at a time writes its row.
 func (r *Renewer) track(handle *refresher.Handle) (*holding, error) {
-	key := handle.Lease().Key
+	lease := handle.Lease()
+	key := lease.Key
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	in := r.current
@@ -62,7 +63,7 @@ func (r *Renewer) track(handle *refresher.Handle) (*holding, error) {
 	if in.pending[key] != nil {
 		return nil, fmt.Errorf("%w: an earlier write to %q is not settled yet", refresher.ErrUnavailable, key)
 	}
-	in.pending[key] = &holding{key: key, in: in, handle: handle, taking: true}
+	in.pending[key] = &holding{key: key, prefix: lease.Prefix(), in: in, handle: handle, taking: true}
 	return in.pending[key], nil
 }
 
@@ -70,6 +71,7 @@ func (r *Renewer) track(handle *refresher.Handle) (*holding, error) {
 func (r *Renewer) hold(h *holding, reason string) (Held, error) {
 	held, err := r.admit(h)
 	if err == nil {
+		r.gaugeHeld()
 		r.cfg.Metrics.Add(metrics.LeasesTaken, r.labels(""), 1)
 		r.cfg.Logger.Info("took lease", zap.String("lease", h.key), zap.String("reason", reason), zap.Int64("fence", h.fence))
 	}
@@ -114,6 +116,20 @@ func (r *Renewer) atCapacity(in *incarnation) bool {
 func (r *Renewer) recount(h *holding) {
 	h.in.status.Held = len(h.in.held)
 	h.in.status.Digest ^= refresher.KeyDigest(h.key)
-	r.cfg.Metrics.Set(metrics.LeasesHeld, r.labels(""), float64(len(r.current.held)))
 	r.announce()
+}
+
+// gaugeHeld reports how many leases are held. Calls can overtake each other, so it
+// goes on until what it has reported is still so.
+func (r *Renewer) gaugeHeld() {
+	for reported := -1; ; {
+		r.mu.Lock()
+		held := len(r.current.held)
+		r.mu.Unlock()
+		if held == reported {
+			return
+		}
+		r.cfg.Metrics.Set(metrics.LeasesHeld, r.labels(""), float64(held))
+		reported = held
+	}
 }

@@ -51,14 +51,22 @@ func (tr *trouble) failingFor(d duty, err error) time.Duration {
 
 // rest declares the worker full for a while.
 func (t *Taker) rest(ctx context.Context, err error) {
-	tr := &t.trouble
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	if now := time.Now(); !now.Before(tr.restUntil) {
-		tr.since, tr.restUntil = [duties]time.Time{}, now.Add(tr.rest.Next())
+	if t.trouble.beginRest() {
 		t.report(ctx, problemTaking, err)
 		t.pollBell.Ring()
 	}
+}
+
+// beginRest reports false if the worker is resting already.
+func (tr *trouble) beginRest() bool {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	now := time.Now()
+	if now.Before(tr.restUntil) {
+		return false
+	}
+	tr.since, tr.restUntil = [duties]time.Time{}, now.Add(tr.rest.Next())
+	return true
 }
 
 // recovered records that the worker has taken a lease, or has none to take.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 )
@@ -31,6 +32,8 @@ func drainOnSignal(ctx context.Context) context.Context {
 		<-signals
 		drain()
 		<-signals
+		// Standard error may be a full pipe.
+		time.AfterFunc(100*time.Millisecond, func() { os.Exit(exitFailure) })
 		fmt.Fprintln(os.Stderr, "shardlease: second signal; exiting without a handover")
 		os.Exit(exitFailure)
 	}()

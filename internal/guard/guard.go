@@ -1,4 +1,4 @@
-// Package guard keeps one handler's panic from taking down every lease.
+// Package guard keeps a fault in the user's code, a panic or a call that blocks, from taking down every lease.
 package guard
 
 import (

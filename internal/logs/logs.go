@@ -11,10 +11,10 @@ import (
 	"github.com/shardlease/shardlease/internal/escape"
 )
 
-// New returns a logger that writes lines for people to read.
+// New returns a logger that writes lines for people to read. It does not wait for w if that blocks.
 func New(w io.Writer, level zapcore.Level) *zap.Logger {
 	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(escaping{w})), level))
+	return zap.New(guarded(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(escaping{w})), level)))
 }
 
 // escaping catches the control characters that zap's encoding of fields lets through.
@@ -29,9 +29,10 @@ func (e escaping) Write(line []byte) (int, error) {
 
 // OrDefault returns log, or if that is nil a logger of warnings and errors to
 // standard error: trouble is never silent unless the caller asks for that.
+// Either way it does not wait for an output that blocks.
 func OrDefault(log *zap.Logger) *zap.Logger {
 	if log == nil {
 		return New(os.Stderr, zap.WarnLevel)
 	}
-	return log
+	return log.WithOptions(zap.WrapCore(guarded))
 }
