@@ -119,7 +119,7 @@ func TestInALargeGroupOnlyTheLeaderLists(t *testing.T) {
 			moves   int
 		}{
 			{workers[0].Crash, d + 2*poll, 54, 80},
-			{func() { f.Start("joiner", counting) }, 3 * poll, 55, 80},
+			{func() { workers = append(workers, f.Start("joiner", counting)) }, 3 * poll, 55, 80},
 			{workers[9].Drain, 3 * poll, 54, 80},
 		} {
 			start := time.Now()
@@ -134,9 +134,32 @@ func TestInALargeGroupOnlyTheLeaderLists(t *testing.T) {
 			}
 			movesAre(f, start, step.moves)
 		}
-		time.Sleep(6 * d)
+		resignsThoughItsOrdersFail(f, workers[55], workers[10])
+		time.Sleep(5 * d)
 		orders, err := f.Rows(refresher.Orders).List(f.T.Context(), refresher.Consistent)
 		check.OK(f.T, err)
 		check.Equal(f.T, "orders left", len(orders.Leases), 0)
 	})
+}
+
+// resignsThoughItsOrdersFail is part of another test because a large group is slow to set up.
+func resignsThoughItsOrdersFail(f *fleet.Fleet, leader, leaver *fleet.Worker) {
+	leaders := func() (ids []string) {
+		roster, err := f.Rows(refresher.Roster).List(f.T.Context(), refresher.Consistent)
+		check.OK(f.T, err)
+		for _, row := range roster.Leases {
+			if row.Owner != "" && row.Worker.Leads {
+				ids = append(ids, refresher.ParseIdentity(row.Key).ID)
+			}
+		}
+		return ids
+	}
+	check.Equal(f.T, "leaders", leaders(), []string{leader.ID})
+	leader.Store.Set(faulty.FailIf(faulty.ErrInjected, func(c faulty.Call) bool { return c.Space.Kind == refresher.Orders }))
+	leaver.Drain()
+	time.Sleep(poll + poll/2)
+	f.Start("a") // the lowest key leads
+	time.Sleep(d)
+	check.Equal(f.T, "leaders", leaders(), []string{"a"})
+	leader.Store.Set(nil)
 }

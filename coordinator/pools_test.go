@@ -131,3 +131,15 @@ func TestPoolThatCannotTakeLeavesFreeLeasesToAnother(t *testing.T) {
 		f.AwaitCounts(d, 18)
 	})
 }
+
+func TestAPrefixThatIsDroppedWhileListingsFailIsGivenUpAfterwards(t *testing.T) {
+	fleet.Run(t, 0, func(f *fleet.Fleet) {
+		w := f.Start("a", on("a/", "b/"))
+		f.AwaitCounts(d, 24)
+		w.Store.Set(faulty.FailIf(refresher.ErrThrottled, func(c faulty.Call) bool { return c.Op == faulty.List }))
+		check.OK(f.T, w.SetKeyPrefixes("b/"))
+		time.Sleep(3 * d)
+		w.Store.Set(nil)
+		f.AwaitCounts(2*poll, 6)
+	})
+}

@@ -5,7 +5,6 @@ import (
 	"encoding/base32"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/shardlease/shardlease/refresher"
 )
@@ -16,12 +15,10 @@ type Scope struct {
 	Prefixes []string
 	// Pool is the same for workers with the same prefixes, who have one leader.
 	Pool string
-	// Since is when the worker took on this scope.
-	Since time.Time
 }
 
 func newScope(prefixes []string) (*Scope, error) {
-	s := &Scope{Prefixes: slices.Compact(slices.Sorted(slices.Values(prefixes))), Since: time.Now()}
+	s := &Scope{Prefixes: slices.Compact(slices.Sorted(slices.Values(prefixes)))}
 	if slices.Equal(s.Prefixes, []string{""}) {
 		return s, nil
 	}
@@ -36,9 +33,24 @@ func newScope(prefixes []string) (*Scope, error) {
 }
 
 // Covers reports whether a lease is for workers of this scope.
-func (s *Scope) Covers(lease refresher.Lease) bool {
-	_, found := slices.BinarySearch(s.Prefixes, lease.Prefix())
+func (s *Scope) Covers(lease refresher.Lease) bool { return s.has(lease.Prefix()) }
+
+func (s *Scope) has(prefix string) bool {
+	_, found := slices.BinarySearch(s.Prefixes, prefix)
 	return found
+}
+
+// HeldOutOfScope returns the keys of the held leases whose prefix the worker no longer works on.
+func (r *Renewer) HeldOutOfScope() (keys []string) {
+	scope := r.Scope()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key, h := range r.current.held {
+		if !scope.has(h.prefix) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 // Scope returns what the worker works on now.

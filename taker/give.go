@@ -72,12 +72,9 @@ func (t *Taker) give(ctx context.Context) {
 			t.handOver(ctx, Grant{Key: move.Key, Asker: move.To})
 		}
 	}
-	// Takes that began before the scope changed can land for a while yet.
-	if scope := t.renewer.Scope(); scope.Since.After(t.began) && time.Since(scope.Since) < 2*t.cfg.LeaseDuration {
-		for key, held := range t.renewer.CurrentlyHeldLeases() {
-			if !scope.Covers(held.Lease) && staying(key) {
-				t.handOver(ctx, Grant{Key: key})
-			}
+	for _, key := range t.renewer.HeldOutOfScope() {
+		if staying(key) {
+			t.handOver(ctx, Grant{Key: key})
 		}
 	}
 	meet := func(workers []Worker, total, me int) {

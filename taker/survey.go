@@ -30,7 +30,7 @@ func (s *seeker) survey(ctx context.Context, before view) error {
 		s.leader.publish(c)
 		s.last.total = c.plan.Total
 		if err = s.leader.issueOrders(ctx, c); err != nil {
-			s.leader = nil
+			s.leader.nextAudit = time.Now()
 			return err
 		}
 	}

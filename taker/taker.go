@@ -31,7 +31,6 @@ type Taker struct {
 	cfg     renewer.Config
 	board   *health.Board
 	key     string
-	began   time.Time
 	host    Host
 	keys    Keys
 
@@ -55,7 +54,7 @@ type Taker struct {
 // New returns a Taker for the renewer's current incarnation.
 func New(r *renewer.Renewer, host Host, keys Keys) *Taker {
 	t := &Taker{
-		renewer: r, cfg: r.Config(), board: r.Board(), key: r.Key(), began: time.Now().Add(-1), host: host, keys: keys,
+		renewer: r, cfg: r.Config(), board: r.Board(), key: r.Key(), host: host, keys: keys,
 		roster:   roster{me: r.Key(), members: map[string]member{}},
 		asks:     asks{watched: map[refresher.Want]time.Time{}},
 		gifts:    gifts{leaving: map[string]bool{}, ignored: map[string]int64{}},
