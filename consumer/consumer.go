@@ -56,9 +56,9 @@ func New(cfg Config) (*Consumer, error) {
 		}
 		c.streams[source.Name()] = s
 	}
+	// The key prefixes depend on the table, so Run sets them.
 	c.coordinator, err = coordinator.New(coordinator.Config{
 		Store: cfg.Store, Handler: c.startShard, Discover: c.discover, Forget: c.forget, Options: cfg.Options,
-		KeyPrefixes: []string{}, // they depend on the table
 	})
 	if err != nil {
 		return nil, err
@@ -143,10 +143,19 @@ func (c *Consumer) Add(ctx context.Context, source Source) error {
 	if err != nil {
 		return err
 	}
-	return c.changeStreams(func() {
-		c.streams[source.Name()] = s
-		c.activate(s)
+	// Another call may have added this name while this one was checking the stream.
+	added := false
+	err = c.changeStreams(func() {
+		added = c.streams[source.Name()] == nil
+		if added {
+			c.streams[source.Name()] = s
+			c.activate(s)
+		}
 	})
+	if err == nil && !added {
+		return errGivenTwice(source.Name())
+	}
+	return err
 }
 
 // Remove stops consuming a stream. It does not wait for its shards to be handed
@@ -192,6 +201,10 @@ func (c *Consumer) stream(key string) (*stream, error) {
 	return nil, errNotConsumed(strings.TrimRight(prefix, "/:"))
 }
 
+func errGivenTwice(name string) error {
+	return fmt.Errorf("%w stream %q: it is given twice", refresher.ErrInvalid, name)
+}
+
 func errNotConsumed(name string) error {
 	return fmt.Errorf("%w stream %q: this worker does not consume it", refresher.ErrInvalid, name)
 }
@@ -213,7 +226,7 @@ func (c *Consumer) forget(key string, last refresher.Progress) bool {
 	if err != nil {
 		return false
 	}
-	if _, topic := s.source.(Locator); topic {
+	if s.can.Locator != nil { // such a source never loses a shard
 		return false
 	}
 	if !last.Finished() {

@@ -77,7 +77,7 @@ func (s *stream) spec(shard ShardInfo, pinned refresher.Progress, now time.Time)
 	if s.kcl {
 		spec.HashRange = shard.HashRange
 	}
-	if locator, ok := s.source.(Locator); ok {
+	if locator := s.can.Locator; locator != nil {
 		spec.Start, err = locator.StartOf(shard.ID, pinned.Fields[refresher.FieldStarts])
 	}
 	return spec, err
@@ -115,7 +115,7 @@ type endedShards struct {
 
 // endedBefore returns those of the listed shards that hold no record from start on.
 func (s *stream) endedBefore(ctx context.Context, start time.Time, shards []ShardInfo) (map[string]bool, error) {
-	if start.IsZero() || s.shardsSince == nil {
+	if start.IsZero() || s.can.ShardsSince == nil {
 		return nil, nil
 	}
 	s.state.Lock()
@@ -124,7 +124,7 @@ func (s *stream) endedBefore(ctx context.Context, start time.Time, shards []Shar
 	if known.before.Equal(start) {
 		return known.ids, nil
 	}
-	since, err := s.shardsSince(ctx, start)
+	since, err := s.can.ShardsSince(ctx, start)
 	if err != nil {
 		return nil, err
 	}

@@ -13,11 +13,10 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
-// A KCLSource is a [Source] that KCL can read too. Only such a source can have its
+// A KCLSource is for a [Source] that KCL can read too. Only such a source can have its
 // leases in a KCL table. Its readers take [refresher.Latest] as [refresher.AtTimestamp].
 type KCLSource interface {
-	Source
-	// KCLStream names the stream. It follows a Describe.
+	// KCLStream names the stream.
 	KCLStream() refresher.KCLStream
 	// CheckPosition returns an error that wraps [refresher.ErrInvalid] if the
 	// position is not one of that shard's.
@@ -42,7 +41,7 @@ func (c *Consumer) adopt(ctx context.Context, streams []*stream) error {
 		return err
 	}
 	for _, s := range streams {
-		if _, ok := s.source.(KCLSource); !ok {
+		if s.can.KCL == nil {
 			return fmt.Errorf("%w: it has KCL's layout, which is for Kinesis shards alone; give %q a native table", refresher.ErrTable, s.source.Name())
 		}
 	}
@@ -105,7 +104,7 @@ func (t takeover) prefixOf(s *stream) (string, error) {
 		}
 		return "", nil
 	}
-	own := s.source.(KCLSource).KCLStream()
+	own := s.can.KCL.KCLStream()
 	prefixes := t.named[own.Name]
 	if ours := slices.DeleteFunc(slices.Clone(prefixes), func(prefix string) bool { return !strings.HasPrefix(prefix, own.Account+":") }); len(ours) > 0 {
 		prefixes = ours
@@ -162,7 +161,7 @@ func (s *stream) owns(ctx context.Context, rows []refresher.Lease) error {
 			return fmt.Errorf("%w lease %q: the shard has other hash keys", refresher.ErrInvalid, row.Key)
 		case !tried && !row.Finished() && !row.Checkpoint.AtStart():
 			tried = true
-			if err := s.source.(KCLSource).CheckPosition(ctx, id, row.Checkpoint.Position); err != nil {
+			if err := s.can.KCL.CheckPosition(ctx, id, row.Checkpoint.Position); err != nil {
 				return err
 			}
 		}

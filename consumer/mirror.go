@@ -84,7 +84,7 @@ func (c *Consumer) mirror(ctx context.Context) {
 func (s *stream) mirrorRound(ctx context.Context, reached map[string]refresher.Checkpoint, held []*run) {
 	ctx, cancel := context.WithTimeout(ctx, mirrorTimeout)
 	defer cancel()
-	err := s.source.(Mirror).Mirror(ctx, reached)
+	err := s.can.Mirror.Mirror(ctx, reached)
 	// It is one problem, so it is shown on one shard.
 	slices.SortFunc(held, func(a, b *run) int { return strings.Compare(a.shard.ID, b.shard.ID) })
 	if len(held) == 0 && err != nil {

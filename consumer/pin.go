@@ -36,7 +36,7 @@ func (s *stream) pin(ctx context.Context) error {
 
 // identify stores the stream's id in a row that was made without it, as by an import from KCL's table.
 func (s *stream) identify(ctx context.Context, pin *refresher.Handle) error {
-	if _, fromKCL := s.source.(KCLSource); fromKCL {
+	if s.can.KCL != nil {
 		leases, err := s.rows(refresher.Leases).List(ctx, refresher.Consistent)
 		if err == nil {
 			err = s.owns(ctx, slices.DeleteFunc(leases.Leases, func(row refresher.Lease) bool { return row.Prefix() != s.prefix }))
@@ -65,7 +65,7 @@ func (s *stream) createPin(ctx context.Context, pins *refresher.Refresher) (refr
 
 func (s *stream) newPin(ctx context.Context) (row refresher.Lease, err error) {
 	row = refresher.Lease{Key: s.source.Name(), Progress: refresher.Progress{Checkpoint: s.start, Fields: map[string]string{refresher.FieldStreamID: s.id}}}
-	if locator, ok := s.source.(Locator); ok {
+	if locator := s.can.Locator; locator != nil {
 		row.Fields[refresher.FieldStarts], err = locator.Locate(ctx, s.cfg.From)
 	}
 	return row, err

@@ -67,7 +67,7 @@ func (c *Consumer) runShard(ctx context.Context, lease *coordinator.Lease) error
 	r.shard = &Shard{Stream: s.source.Name(), ID: strings.TrimPrefix(lease.Key(), s.prefix), hold: r}
 
 	defer c.track(r)()
-	if _, ok := s.source.(Mirror); ok {
+	if s.can.Mirror != nil {
 		defer c.mirrored.follow(r)()
 	}
 	r.goroutines.Go(func() { r.tend(running, stopReading, stored) })

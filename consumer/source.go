@@ -25,7 +25,7 @@ type Source interface {
 	NewReader(shard string, from refresher.Checkpoint) Reader
 }
 
-// A Locator is a [Source] whose starts have to be stored as positions, as when
+// A Locator is for a [Source] whose starts have to be stored as positions, as when
 // producers set the records' times. It never loses a shard, so one that a listing
 // leaves out keeps its checkpoint.
 type Locator interface {
@@ -36,7 +36,7 @@ type Locator interface {
 	StartOf(shard, located string) (refresher.Checkpoint, error)
 }
 
-// A Mirror is a [Source] that keeps a copy of the group's positions for other tools.
+// A Mirror keeps a copy of the group's positions for other tools.
 type Mirror interface {
 	// Mirror is given the positions of some shards, every [Config.CheckpointEvery].
 	Mirror(ctx context.Context, reached map[string]refresher.Checkpoint) error
@@ -79,6 +79,11 @@ type Stream struct {
 	// ShardsSince, unless nil, lists the shards that were open at a time or have been since.
 	// A group that starts there then does not read those that had ended before.
 	ShardsSince func(ctx context.Context, t time.Time) ([]ShardInfo, error)
+	// Locator, Mirror and KCL are nil unless the source has these abilities. They are given
+	// here, and not as further methods, so that they survive when a source is wrapped.
+	Locator Locator
+	Mirror  Mirror
+	KCL     KCLSource
 }
 
 // ShardInfo describes one ordered part of a stream.

@@ -34,7 +34,7 @@ type stream struct {
 	tableCreated time.Time
 	id           string
 	start        refresher.Checkpoint
-	shardsSince  func(context.Context, time.Time) ([]ShardInfo, error)
+	can          abilities
 
 	filledLimit atomic.Int64 // for its shards' schedulers
 
@@ -48,6 +48,14 @@ type stream struct {
 	listed    []string // the shards at the last verification
 }
 
+// abilities are the optional parts of a [Stream].
+type abilities struct {
+	ShardsSince func(context.Context, time.Time) ([]ShardInfo, error)
+	Locator     Locator
+	Mirror      Mirror
+	KCL         KCLSource
+}
+
 func (c *Consumer) newStream(source Source) (*stream, error) {
 	if source == nil {
 		return nil, fmt.Errorf("%w source: it is nil", refresher.ErrInvalid)
@@ -57,7 +65,7 @@ func (c *Consumer) newStream(source Source) (*stream, error) {
 	}
 	s := &stream{Consumer: c, source: source, prefix: refresher.StreamPrefix(source.Name())}
 	if c.named(source.Name()) != nil {
-		return nil, fmt.Errorf("%w stream %q: it is given twice", refresher.ErrInvalid, source.Name())
+		return nil, errGivenTwice(source.Name())
 	}
 	return s, refresher.CheckName("escaped stream name", s.prefix, refresher.MaxKey/2)
 }
@@ -67,7 +75,8 @@ func (s *stream) describe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.id, s.retention, s.shardsSince = described.ID, described.Retention, described.ShardsSince
+	s.id, s.retention = described.ID, described.Retention
+	s.can = abilities{described.ShardsSince, described.Locator, described.Mirror, described.KCL}
 	s.now, s.described, s.verified = described.Now, time.Now(), time.Now()
 	s.start, err = s.cfg.From.checkpoint(described)
 	return err

@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -197,5 +198,22 @@ func TestWrongSettingsAreRefusedByName(t *testing.T) {
 			_, err := consumer.New(cfg)
 			check.Is(r, err, refresher.ErrInvalid, words)
 		}
+	})
+}
+
+func TestOfTwoAddsOfOneNameOneIsRefused(t *testing.T) {
+	withRig(t, []string{"a"}, func(r *rig) {
+		w := r.start("w")
+		w.store.Set(func(_ context.Context, c faulty.Call) error {
+			time.Sleep(time.Millisecond)
+			return c.Send()
+		})
+		other, results := source.New("t", "a"), make(chan error)
+		for range 2 {
+			go func() { results <- w.Add(r.Context(), other) }()
+		}
+		first, second := <-results, <-results
+		check.Equal(r, "just one succeeded", first == nil != (second == nil), true)
+		check.Is(r, errors.Join(first, second), refresher.ErrInvalid, "given twice")
 	})
 }

@@ -38,8 +38,9 @@ func newRig(t *testing.T, k testkafka.Kafka) *rig {
 	return r
 }
 
+// source is wrapped, as for tracing, which must cost it nothing that it can do.
 func (r *rig) source() consumer.Source {
-	return kafka.New(r.Client(r, r.options...), r.cfg).Topic(r.topic.Name)
+	return struct{ consumer.Source }{kafka.New(r.Client(r, r.options...), r.cfg).Topic(r.topic.Name)}
 }
 
 func (r *rig) start() *sourcetest.Worker { return r.Start(r.source()) }

@@ -73,7 +73,7 @@ func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
 	if err != nil {
 		return consumer.Stream{}, err
 	}
-	stream := consumer.Stream{Now: time.Now()}
+	stream := consumer.Stream{Now: time.Now(), Locator: s, Mirror: s}
 	if m.id != noID {
 		stream.ID = base64.RawURLEncoding.EncodeToString(m.id[:]) // as Kafka's own tools print it
 	}

@@ -12,11 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
-	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/refresher"
 )
-
-var _ consumer.KCLSource = (*Source)(nil)
 
 // KCLStream implements [consumer.KCLSource].
 func (s *Source) KCLStream() refresher.KCLStream {

@@ -143,7 +143,9 @@ func (s *Source) Describe(ctx context.Context) (consumer.Stream, error) {
 	s.described.Store(new(time.Now()))
 	// A stream created again has the same ARN and shard ids; only this differs.
 	created := aws.ToTime(out.StreamDescriptionSummary.StreamCreationTimestamp)
-	return consumer.Stream{ID: created.UTC().Format(time.RFC3339Nano), Now: now, Retention: s.retention(), ShardsSince: s.shardsSince}, nil
+	return consumer.Stream{
+		ID: created.UTC().Format(time.RFC3339Nano), Now: now, Retention: s.retention(), ShardsSince: s.shardsSince, KCL: s,
+	}, nil
 }
 
 // refresh reads the retention again if that was last done longer ago than age.
