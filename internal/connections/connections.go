@@ -80,7 +80,7 @@ func (p *Pool) Do(request *http.Request) (*http.Response, error) {
 	doubt := time.AfterFunc(doubtAfter, purgeOnce)
 	defer doubt.Stop()
 
-	reply, err := p.client.Do(request)
+	reply, err := p.client.Do(withPlainBody(request))
 	if errors.Is(err, context.DeadlineExceeded) {
 		purgeOnce()
 	}
