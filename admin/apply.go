@@ -99,11 +99,31 @@ func (p *Plan) begin(ctx context.Context, row *refresher.Handle) error {
 	if err != nil {
 		return err
 	}
-	p.resumed = true // the next write may land even if it fails
-	return amend(ctx, row, func(l *refresher.Lease) {
+	err = amend(ctx, row, func(l *refresher.Lease) {
 		l.Fields = map[string]string{refresher.FieldReset: p.What, fieldPlan: p.id, fieldParts: strconv.Itoa(parts)}
 	})
+	if err != nil && !errors.Is(err, errTakenOver) {
+		// That write may land yet, and pause the group after the operator has gone. A further one overtakes or undoes it.
+		if amend(context.WithoutCancel(ctx), row, unclaim) == nil {
+			return fmt.Errorf("the %s was withdrawn, and nothing has changed: %w", p.What, err)
+		}
+	}
+	p.resumed = true
+	return err
 }
+
+// Withdraw makes sure that a reset or an import that failed before it had paused the group never
+// does, as it could by a write that is still on its way. It refuses if [Group.Unfinished] has a plan.
+func (g Group) Withdraw(ctx context.Context) error {
+	o, s, err := g.readSettled(ctx)
+	row, _ := s.Roster.Find(refresher.GroupKey)
+	if err != nil || row.Owner == "" {
+		return err
+	}
+	return amend(ctx, o.group.Rows(refresher.Roster).Handle(row), unclaim)
+}
+
+func unclaim(row *refresher.Lease) { row.Owner, row.Fields = "", nil }
 
 func (p *Plan) rewrite(ctx context.Context, row *refresher.Handle, before refresher.Listing) (err error) {
 	backoff := pace.Backoff{Min: pollEvery, Max: 5 * time.Second}
@@ -132,8 +152,8 @@ func (p *Plan) writeAll(ctx context.Context, row *refresher.Handle, before refre
 	}
 	leases, streams := p.operator.group.Rows(refresher.Leases), p.operator.group.Rows(refresher.Streams)
 	return errors.Join(
-		batch.Each(p.script.rows(s.Leases), func(lease refresher.Lease) error { return put(ctx, leases, s.Leases, lease) }),
-		batch.Each(p.script.Streams, func(e entry) error { return put(ctx, streams, s.streams, e.lease()) }),
+		batch.Each(p.script.entries(s.Leases), func(e *entry) error { return put(ctx, leases, s.Leases, e.lease()) }),
+		batch.Each(p.script.Streams, func(e *entry) error { return put(ctx, streams, s.streams, e.lease()) }),
 		batch.Each(p.script.Delete, func(key string) error {
 			if stored, exists := s.Leases.Find(key); exists {
 				return leases.Handle(stored).Delete(ctx)
@@ -164,7 +184,7 @@ func (p *Plan) finish(ctx context.Context, row *refresher.Handle) error {
 	if err != nil {
 		return err
 	}
-	if err := amend(ctx, row, func(l *refresher.Lease) { l.Owner, l.Fields = "", nil }); err != nil {
+	if err := amend(ctx, row, unclaim); err != nil {
 		return err
 	}
 	plans := p.operator.group.Rows(refresher.Plans)

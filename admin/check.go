@@ -62,15 +62,15 @@ func (d document) check() error {
 func (d document) checkStreams(known refresher.Listing) error {
 	for _, pin := range known.Leases {
 		prefix := refresher.StreamPrefix(pin.Key)
-		i := slices.IndexFunc(d.Leases, func(e entry) bool { return strings.HasPrefix(e.Key, prefix) })
-		if i >= 0 && !slices.ContainsFunc(d.Streams, func(e entry) bool { return e.Key == pin.Key }) {
+		i := slices.IndexFunc(d.Leases, func(e *entry) bool { return strings.HasPrefix(e.Key, prefix) })
+		if i >= 0 && !slices.ContainsFunc(d.Streams, func(e *entry) bool { return e.Key == pin.Key }) {
 			return invalidFile(`lease %.80q: "streams" lacks %q; put it back as it was exported`, d.Leases[i].Key, pin.Key)
 		}
 	}
 	return nil
 }
 
-func (e entry) check(ofStream, repeated bool) error {
+func (e *entry) check(ofStream, repeated bool) error {
 	switch {
 	case repeated:
 		return errors.New("it is there twice")

@@ -31,9 +31,8 @@ func (g Group) Drain(ctx context.Context, worker string) error {
 	if err := o.awaitHeirs(ctx, row); err != nil {
 		return err
 	}
-	identity := refresher.ParseIdentity(row.Key)
-	if len(requests(roster, identity.Process)) == 0 {
-		err = put(ctx, o.group.Rows(refresher.Roster), refresher.Listing{}, refresher.DrainRequest(identity))
+	if process := refresher.ParseIdentity(row.Key).Process; !roster.Drained()[process] {
+		err = put(ctx, o.group.Rows(refresher.Roster), refresher.Listing{}, roster.DrainRequest(process))
 	}
 	if err == nil {
 		err = o.awaitEmpty(ctx, row)
@@ -54,13 +53,17 @@ func (g Group) Undrain(ctx context.Context, worker string) error {
 	if err != nil {
 		return err
 	}
-	return batch.Each(requests(roster, refresher.ParseIdentity(row.Key).Process), func(request refresher.Lease) error {
-		return o.group.Rows(refresher.Roster).Handle(request).Delete(ctx)
+	rows, process := o.group.Rows(refresher.Roster), refresher.ParseIdentity(row.Key).Process
+	withdrawal := refresher.Lease{Key: refresher.WithdrawalKey(process)}
+	if err := put(ctx, rows, roster, withdrawal); err != nil {
+		return err
+	}
+	return batch.Each(roster.Leases, func(request refresher.Lease) error {
+		if request.Concerns() != process || request.Key == withdrawal.Key {
+			return nil
+		}
+		return rows.Handle(request).Delete(ctx)
 	})
-}
-
-func requests(roster refresher.Listing, process string) []refresher.Lease {
-	return slices.DeleteFunc(slices.Clone(roster.Leases), func(row refresher.Lease) bool { return row.Drains() != process })
 }
 
 func (o operator) find(ctx context.Context, worker string) (row refresher.Lease, roster refresher.Listing, err error) {
@@ -98,25 +101,9 @@ func (o operator) awaitHeirs(ctx context.Context, leaving refresher.Lease) error
 		if row, listed := roster.Find(leaving.Key); listed {
 			leaving = row
 		}
-		need, drained := max(leaving.Worker.Held, 1), map[string]bool{}
-		for _, row := range roster.Leases {
-			drained[row.Drains()] = true
-		}
-		var sure, possible int
-		for _, row := range roster.Leases {
-			w := row.Worker
-			if !live(row) || row.Key == leaving.Key || w.Pool != leaving.Worker.Pool || w.State == refresher.Draining || w.Full ||
-				drained[refresher.ParseIdentity(row.Key).Process] || watch.Pulse(row.Key) == observe.Dead {
-				continue
-			}
-			room := need
-			if w.Max > 0 {
-				room = max(w.Max-w.Held, 0)
-			}
-			if possible += room; watch.Pulse(row.Key) == observe.Alive {
-				sure += room
-			}
-		}
+		need := max(leaving.Worker.Held, 1)
+		sure := roomFor(leaving, roster, func(key string) bool { return watch.Pulse(key) == observe.Alive })
+		possible := roomFor(leaving, roster, func(key string) bool { return watch.Pulse(key) != observe.Dead })
 		switch {
 		case sure >= need:
 			return nil
@@ -127,6 +114,47 @@ func (o operator) awaitHeirs(ctx context.Context, leaving refresher.Lease) error
 			return ctx.Err()
 		}
 	}
+}
+
+// roomFor returns how many of a worker's leases the others could take, counting only those that are alive.
+// Workers of other pools count if, between them, they have all of its key prefixes.
+func roomFor(leaving refresher.Lease, roster refresher.Listing, alive func(key string) bool) int {
+	drained := roster.Drained()
+	room, prefixes := map[string]int{}, map[string][]uint32{} // by pool
+	for _, row := range roster.Leases {
+		if !live(row) {
+			continue
+		}
+		w := row.Worker
+		if len(w.Prefixes) > 0 {
+			prefixes[w.Pool] = w.Prefixes
+		}
+		unwilling := w.State == refresher.Draining || w.Full || drained[refresher.ParseIdentity(row.Key).Process]
+		switch {
+		case row.Key == leaving.Key || unwilling || !alive(row.Key):
+		case w.Max > 0:
+			room[w.Pool] += max(w.Max-w.Held, 0)
+		default:
+			room[w.Pool] += max(leaving.Worker.Held, 1)
+		}
+	}
+
+	own := leaving.Worker.Pool
+	total, covered := room[own], map[uint32]bool{}
+	for pool, spare := range room {
+		shared := slices.DeleteFunc(slices.Clone(prefixes[pool]), func(prefix uint32) bool { return !slices.Contains(prefixes[own], prefix) })
+		if pool == own || spare == 0 || len(shared) == 0 {
+			continue
+		}
+		total += spare
+		for _, prefix := range shared {
+			covered[prefix] = true
+		}
+	}
+	if len(covered) < len(prefixes[own]) {
+		return room[own]
+	}
+	return total
 }
 
 func (o operator) awaitEmpty(ctx context.Context, worker refresher.Lease) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/admin"
+	source "github.com/shardlease/shardlease/consumer/memory"
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/internal/sourcetest"
@@ -95,5 +96,38 @@ func TestDrainNeedsOneWorker(t *testing.T) {
 		key := r.status().Workers[0].Key
 		check.Is(r, r.group.Drain(r.Context(), "twin"), refresher.ErrInvalid, key)
 		check.OK(r, r.group.Drain(r.Context(), key))
+	})
+}
+
+func TestARequestThatLandsAfterItWasWithdrawnIsVoid(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.named("a", "b")
+		for range 2 {
+			land := r.holdBackWrites(func(faulty.Call) bool { return true })
+			check.Is(r, r.group.Drain(r.Context(), "a"), faulty.ErrInjected, "--undo")
+			r.operator.Set(nil)
+			check.OK(r, r.group.Undrain(r.Context(), "a"))
+			land()
+			r.news()
+			check.Equal(r, "workers", r.counts(), "active 1, active 1")
+		}
+		check.OK(r, r.group.Drain(r.Context(), "a"))
+	})
+}
+
+func TestAWorkerIsDrainedIfAnotherPoolReadsAllItsStreams(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.named("narrow")
+		r.Config.WorkerID = "wide"
+		wide := r.Start(r.source(), source.New("t", "0"))
+		r.news()
+		check.Is(r, r.group.Drain(r.Context(), "wide"), admin.ErrRefused, "start another")
+		check.OK(r, r.group.Drain(r.Context(), "narrow"))
+		r.news()
+		check.Equal(r, "workers", r.counts(), "active 3, draining 0")
+
+		wide.Crash()
+		r.news()
+		check.Equal(r, "workers once it is the only one", r.counts(), "active 2, ended 1")
 	})
 }

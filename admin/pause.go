@@ -23,6 +23,7 @@ func (o operator) awaitPause(ctx context.Context, claim string, resumed bool) er
 	var watch observe.Watch
 	began := time.Now()
 	var quietAt time.Time
+	accountedFor := map[string]bool{} // the workers that quietAt allows for
 	for round := 0; ; round++ {
 		roster, err := o.poll(ctx, &watch)
 		if err != nil && (time.Since(began) > pausePatience || refresher.Permanent(err)) {
@@ -32,7 +33,7 @@ func (o operator) awaitPause(ctx context.Context, claim string, resumed bool) er
 			return errTakenOver // and the workers may be back at work
 		}
 		if err == nil && resumed {
-			quietAt, resumed = fencedUntil(roster), false
+			quietAt = later(quietAt, fencedUntil(roster, accountedFor))
 		}
 		workers := slices.DeleteFunc(roster.Leases, func(row refresher.Lease) bool { return !live(row) })
 		if err == nil && len(workers) == 0 {
@@ -44,6 +45,7 @@ func (o operator) awaitPause(ctx context.Context, claim string, resumed bool) er
 		}
 		workers = slices.DeleteFunc(workers, func(row refresher.Lease) bool {
 			dead := watch.Pulse(row.Key) == observe.Dead
+			accountedFor[row.Key] = dead
 			if !dead && time.Since(began) > pausePatience {
 				// It stops at its next renewal, or at its deadline.
 				quietAt = later(quietAt, expiry.Lapse(time.Now(), row.Worker.Duration))
@@ -61,9 +63,11 @@ func (o operator) awaitPause(ctx context.Context, claim string, resumed bool) er
 }
 
 // fencedUntil allows for the workers that whoever began a reset may have fenced just now.
-func fencedUntil(roster refresher.Listing) (quietAt time.Time) {
+// That operator can go on fencing for a moment after being replaced, so every listing is looked at.
+func fencedUntil(roster refresher.Listing, accountedFor map[string]bool) (quietAt time.Time) {
 	for _, row := range roster.Leases {
-		if row.Worker != nil && row.Owner == "" && row.Worker.Held > 0 {
+		if row.Worker != nil && row.Owner == "" && row.Worker.Held > 0 && !accountedFor[row.Key] {
+			accountedFor[row.Key] = true
 			quietAt = later(quietAt, expiry.Lapse(time.Now(), row.Worker.Duration))
 		}
 	}

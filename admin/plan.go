@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,6 +37,8 @@ type Change struct {
 	Key string
 	// From is nil for a lease to be created, and To for one whose shard no longer exists.
 	From, To *refresher.Checkpoint
+	// Warning, unless "", says how the change may lose records.
+	Warning string
 }
 
 // A script is a plan as stored. It is enough to finish it, with no source or file at hand.
@@ -51,16 +52,18 @@ type script struct {
 
 func (o operator) newPlan(what string, script script, s snapshot) *Plan {
 	p := &Plan{What: what, operator: o, id: rand.Text()[:10], script: script}
-	for _, row := range script.rows(s.Leases) {
-		change := Change{Key: row.Key, To: &row.Checkpoint}
-		if stored, exists := s.Leases.Find(row.Key); exists {
-			change.From = &stored.Checkpoint
+	entries := script.entries(s.Leases)
+	p.Changes = make([]Change, 0, len(entries)+len(script.Delete))
+	for _, e := range entries {
+		change := Change{Key: e.Key, To: new(e.checkpoint())}
+		if stored, exists := s.Leases.Find(e.Key); exists {
+			change.From = new(stored.Checkpoint)
 		}
 		p.Changes = append(p.Changes, change)
 	}
 	for _, key := range script.Delete {
 		if stored, exists := s.Leases.Find(key); exists {
-			p.Changes = append(p.Changes, Change{Key: key, From: &stored.Checkpoint})
+			p.Changes = append(p.Changes, Change{Key: key, From: new(stored.Checkpoint)})
 		}
 	}
 	for _, e := range script.Streams {
@@ -78,12 +81,13 @@ func differ(a, b refresher.Lease) bool {
 	return x != "" && y != "" && x != y
 }
 
-// rows returns the leases to write, given those that there are.
-func (s script) rows(stored refresher.Listing) []refresher.Lease {
-	rows, settled := map[string]refresher.Lease{}, map[string]bool{}
+// entries returns the leases to write, given those that there are.
+func (s script) entries(stored refresher.Listing) []*entry {
+	entries, settled := slices.Clone(s.Leases), make(map[string]bool, len(s.Leases))
 	var reopened []string
 	for _, e := range s.Leases {
-		if rows[e.Key], settled[e.Key] = e.lease(), true; s.Cascade && !rows[e.Key].Closed() {
+		settled[e.Key] = true
+		if s.Cascade && !e.lease().Closed() {
 			reopened = append(reopened, e.Key)
 		}
 	}
@@ -100,11 +104,13 @@ func (s script) rows(stored refresher.Listing) []refresher.Lease {
 		for _, child := range children[reopened[i]] {
 			if !settled[child.Key] {
 				child.Progress = refresher.Progress{Checkpoint: refresher.Checkpoint{Position: refresher.TrimHorizon}}
-				rows[child.Key], settled[child.Key], reopened = child, true, append(reopened, child.Key)
+				settled[child.Key] = true
+				entries = append(entries, entryOf(child))
+				reopened = append(reopened, child.Key)
 			}
 		}
 	}
-	return slices.SortedFunc(maps.Values(rows), byKey)
+	return entries
 }
 
 // store writes the script in parts, since the group's row is read by every worker each second.

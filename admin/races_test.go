@@ -27,6 +27,23 @@ func (r *rig) delay(key string, by time.Duration) {
 	})
 }
 
+// holdBackWrites fails the operator's matching writes, which are still on their way until land is called.
+func (r *rig) holdBackWrites(match func(faulty.Call) bool) (land func()) {
+	var held []faulty.Call
+	r.operator.Set(func(_ context.Context, c faulty.Call) error {
+		if !c.Writes() || !match(c) {
+			return c.Send()
+		}
+		held = append(held, c)
+		return faulty.ErrInjected
+	})
+	return func() {
+		for _, c := range held {
+			_ = c.Send() // it may fail its condition
+		}
+	}
+}
+
 func (r *rig) store(rows ...refresher.Lease) {
 	for _, row := range rows {
 		check.OK(r, r.Store.Create(r.Context(), refresher.Space{Kind: refresher.Leases, Group: "default"}, row))
@@ -186,5 +203,51 @@ func TestUnreadableRowIsRefused(t *testing.T) {
 			check.Is(r, r.group.Export(r.Context(), &strings.Builder{}, ""), admin.ErrRefused, "mend or delete")
 		}
 		check.Is(r, r.group.Drain(r.Context(), "a"), admin.ErrRefused, "mend or delete")
+	})
+}
+
+func TestAPauseThatLandsAfterItsResetHasFailedIsVoid(t *testing.T) {
+	for _, outage := range []bool{false, true} {
+		withRig(t, func(r *rig) {
+			r.named("a")
+			pausing := false
+			land := r.holdBackWrites(func(c faulty.Call) bool {
+				pausing = c.Next.Fields[refresher.FieldReset] != "" || pausing && outage
+				return pausing
+			})
+			err := r.plan(admin.Reset{}).Apply(r.Context())
+			r.operator.Set(nil)
+			if outage {
+				check.Is(r, err, faulty.ErrInjected, "--resume")
+				check.OK(r, r.group.Withdraw(r.Context()))
+			} else {
+				check.Is(r, err, faulty.ErrInjected, "nothing has changed")
+			}
+			land()
+			r.news()
+			check.Equal(r, "workers", r.counts(), "active 2")
+		})
+	}
+}
+
+func TestTakingOverAResetWaitsForAWorkerThatIsFencedMeanwhile(t *testing.T) {
+	withRig(t, func(r *rig) {
+		roster := refresher.New(r.Store, refresher.Space{Kind: refresher.Roster, Group: "default"}, time.Second)
+		check.OK(r, r.named("a")[0].Stop())
+		const duration = 30 * time.Second
+		busy, err := roster.Create(r.Context(), refresher.Lease{
+			Key: "busy", Owner: "busy", Worker: &refresher.Worker{State: refresher.Active, Duration: duration, Held: 1},
+		})
+		check.OK(r, err)
+		interrupted, cancel := context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		check.Is(r, r.plan(admin.Reset{}).Apply(interrupted), context.DeadlineExceeded, "--resume")
+
+		plan, err := r.group.Unfinished(r.Context())
+		check.OK(r, err)
+		start := time.Now()
+		time.AfterFunc(time.Second, func() { check.OK(r, busy.Evict(r.Context())) })
+		check.OK(r, plan.Apply(r.Context()))
+		check.Equal(r, "it waited out the worker's lease", time.Since(start) > duration, true)
 	})
 }

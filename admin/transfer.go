@@ -41,8 +41,8 @@ func (g Group) Export(ctx context.Context, w io.Writer, stream string) error {
 	return encoder.Encode(document{Format: format, Streams: entries(streams), Leases: entries(leases)})
 }
 
-func entries(rows []refresher.Lease) []entry {
-	list := make([]entry, len(rows))
+func entries(rows []refresher.Lease) []*entry {
+	list := make([]*entry, len(rows))
 	for i, row := range rows {
 		list[i] = entryOf(row)
 	}
@@ -97,97 +97,4 @@ func rekey(row refresher.Lease, prefix string) refresher.Lease {
 	}
 	row.Key, row.PrefixLen = prefix+row.Key[len(old):], len(prefix)
 	return row
-}
-
-// PlanImport reads an export, checks all of it, and plans to store it. Leases that
-// it does not have stay as they are, except that the descendants of a shard that it
-// has as unfinished start again.
-func (g Group) PlanImport(ctx context.Context, r io.Reader) (*Plan, error) {
-	d, err := parse(r)
-	if err != nil {
-		return nil, err
-	}
-	o, s, err := g.readSettled(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := d.checkStreams(s.streams); err != nil {
-		return nil, err
-	}
-	// A stream that the group knows keeps its row, which running workers go by.
-	var unknown []entry
-	for _, e := range d.Streams {
-		pin, known := s.streams.Find(e.Key)
-		if differ(pin, e.lease()) {
-			return nil, fmt.Errorf("%w: the file's checkpoints are for the stream %q that was %s, and the group reads the one that is %s",
-				ErrRefused, e.Key, e.Fields[refresher.FieldStreamID], pin.Fields[refresher.FieldStreamID])
-		}
-		if !known {
-			unknown = append(unknown, e)
-		}
-	}
-	if s.KCL {
-		if err := s.keyAsKCL(d); err != nil {
-			return nil, err
-		}
-	}
-	if err := s.checkLineage(d); err != nil {
-		return nil, err
-	}
-	// Only a stream's leases are known to start at TRIM_HORIZON.
-	cascade := len(d.Streams) > 0
-	d.Streams = unknown
-	what := fmt.Sprintf("import of %d leases", len(d.Leases))
-	if len(d.Leases) == 1 {
-		what = "import of " + d.Leases[0].Key
-	}
-	return o.newPlan(what, script{document: d, Cascade: cascade}, s), nil
-}
-
-// checkLineage refuses a file that is so old that rows between its shards and the
-// table's are gone. Those shards would never be read again.
-func (s snapshot) checkLineage(d document) error {
-	inFile, reopened := map[string]bool{}, map[string]bool{}
-	for _, e := range d.Leases {
-		inFile[e.Key], reopened[e.Prefix] = true, reopened[e.Prefix] || !e.lease().Closed()
-	}
-	for _, row := range s.Leases.Leases {
-		for _, parent := range row.Parents {
-			if _, stored := s.Leases.Find(parent); !stored && !inFile[parent] && !inFile[row.Key] && reopened[row.Prefix()] && len(d.Streams) > 0 {
-				return fmt.Errorf("%w: the table has %q, whose parent %q is neither there nor in the file; reset to the time of the export instead", ErrRefused, row.Key, parent)
-			}
-		}
-	}
-	return nil
-}
-
-// keyAsKCL gives a document's leases the keys that this KCL table has for their streams.
-func (s snapshot) keyAsKCL(d document) error {
-	if len(d.Streams) == 0 || slices.ContainsFunc(d.Streams, func(e entry) bool { return e.Fields[refresher.FieldStarts] != "" }) {
-		return fmt.Errorf("%w: a KCL table is for Kinesis shards alone; import into a native table", ErrRefused)
-	}
-	prefixes := map[string]string{}
-	for _, row := range s.Leases.Leases {
-		stream, _ := row.Shard()
-		if stream == "" && len(s.streams.Leases) == 1 {
-			stream = s.streams.Leases[0].Key
-		} else if stream == "" && len(d.Streams) == 1 {
-			stream = d.Streams[0].Key
-		}
-		prefixes[stream] = row.Prefix()
-	}
-	for i, e := range d.Leases {
-		stream, _ := e.lease().Shard()
-		prefix, known := prefixes[stream]
-		if !known {
-			return fmt.Errorf("%w: this KCL table has no lease of stream %q to show what its keys are; import into a native table", ErrRefused, stream)
-		}
-		row := rekey(e.lease(), prefix)
-		// Java can read this without being configured with a time.
-		if stored, _ := s.Leases.Find(row.Key); row.Checkpoint.Position == refresher.AtTimestamp && stored.Checkpoint.Position == refresher.Latest {
-			row.Checkpoint.Position = refresher.Latest
-		}
-		d.Leases[i] = entryOf(row)
-	}
-	return nil
 }

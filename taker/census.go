@@ -44,7 +44,7 @@ func (t *Taker) takeCensus(ctx context.Context) (*census, error) {
 	if c.waiting, err = t.renewer.Leases().Waiting(ctx, c.all); err != nil {
 		return nil, err
 	}
-	c.drains = *t.drains.Load()
+	c.drains = t.requests.Load().rows
 	// A worker joins before it takes. So an owner that a consistent read now
 	// fails to find really is missing from the roster.
 	if err := t.readRoster(ctx, refresher.Consistent); err != nil {

@@ -15,8 +15,10 @@ type pool struct {
 	total    int      // 0 until its leader has counted
 }
 
-func (p pool) covers(lease refresher.Lease) bool {
-	_, found := slices.BinarySearch(p.prefixes, refresher.KeyDigest(lease.Prefix()))
+func (p pool) covers(lease refresher.Lease) bool { return p.has(lease.Prefix()) }
+
+func (p pool) has(prefix string) bool {
+	_, found := slices.BinarySearch(p.prefixes, refresher.KeyDigest(prefix))
 	return found
 }
 

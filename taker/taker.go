@@ -42,8 +42,8 @@ type Taker struct {
 	// census is the leader's latest, and nil in other workers.
 	census atomic.Pointer[census]
 
-	drains   atomic.Pointer[[]refresher.Lease] // operators' requests
-	heard    atomic.Bool                       // the roster has been read
+	requests atomic.Pointer[requests]
+	heard    atomic.Bool // the roster has been read
 	stopping atomic.Bool
 	stop     context.CancelCauseFunc // ends Run
 
@@ -60,7 +60,7 @@ func New(r *renewer.Renewer, host Host, keys Keys) *Taker {
 		gifts:    gifts{leaving: map[string]bool{}, ignored: map[string]int64{}},
 		pollBell: pace.NewBell(), seekBell: pace.NewBell(), keysBell: pace.NewBell(),
 	}
-	t.drains.Store(new([]refresher.Lease))
+	t.requests.Store(&requests{})
 	t.trouble.rest = pace.Backoff{Min: t.cfg.LeaseDuration, Max: 6 * t.cfg.LeaseDuration}
 	return t
 }

@@ -1,9 +1,13 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"fmt"
+	"io"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
@@ -36,18 +40,7 @@ func (f *groupFlags) open(cmd *cobra.Command, write bool) (admin.Group, error) {
 
 // carryOut shows a plan, and applies it if told to.
 func carryOut(cmd *cobra.Command, plan *admin.Plan, apply bool) error {
-	rows := [][]string{{"LEASE", "FROM", "TO"}}
-	for _, change := range plan.Changes {
-		rows = append(rows, []string{printable(change.Key), checkpointText(change.From, "(new)"), checkpointText(change.To, "(deleted: no such shard)")})
-	}
-	var notes []string
-	for _, stream := range plan.Recreated {
-		notes = append(notes, fmt.Sprintf("%q is not the stream of that name that the group has read, so the group starts over on it.", stream))
-	}
-	if !apply {
-		notes = append(notes, fmt.Sprintf("Nothing was written. Add --yes for this %s, which pauses the group while it writes.", printable(plan.What)))
-	}
-	if _, err := fmt.Fprintln(cmd.OutOrStdout(), strings.Join(paragraphs(columns(rows), notes), "\n")); err != nil || !apply {
+	if err := showPlan(cmd.OutOrStdout(), plan, apply); err != nil || !apply {
 		return err
 	}
 	if err := plan.Apply(cmd.Context()); err != nil {
@@ -55,6 +48,39 @@ func carryOut(cmd *cobra.Command, plan *admin.Plan, apply bool) error {
 	}
 	_, err := fmt.Fprintf(cmd.OutOrStdout(), "\nThe %s is complete.\n", printable(plan.What))
 	return err
+}
+
+// showPlan writes as it goes, because a plan can have a million changes.
+func showPlan(to io.Writer, plan *admin.Plan, apply bool) error {
+	from := func(change admin.Change) string { return cmp.Or(checkpointText(change.From, "(new)"), "-") }
+	keyWidth, fromWidth := len("LEASE"), len("FROM")
+	var notes []string
+	for _, change := range plan.Changes {
+		keyWidth = max(keyWidth, utf8.RuneCountInString(printable(change.Key)))
+		fromWidth = max(fromWidth, utf8.RuneCountInString(from(change)))
+		if change.Warning != "" {
+			notes = append(notes, fmt.Sprintf("Warning for %s: %s.", printable(change.Key), printable(change.Warning)))
+		}
+	}
+	for _, stream := range plan.Recreated {
+		notes = append(notes, fmt.Sprintf("%q is not the stream of that name that the group has read, so the group starts over on it.", stream))
+	}
+	if !apply {
+		notes = append(notes, fmt.Sprintf("Nothing was written. Add --yes for this %s, which pauses the group while it writes.", printable(plan.What)))
+	}
+
+	out := bufio.NewWriter(to) // Flush returns its first error
+	row := func(key, from, to string) { fmt.Fprintf(out, "%-*s  %-*s  %s\n", keyWidth, key, fromWidth, from, to) }
+	if len(plan.Changes) > 0 {
+		row("LEASE", "FROM", "TO")
+	}
+	for _, change := range plan.Changes {
+		row(printable(change.Key), from(change), cmp.Or(checkpointText(change.To, "(deleted: no such shard)"), "-"))
+	}
+	if len(notes) > 0 {
+		fmt.Fprintf(out, "\n%s\n", strings.Join(notes, "\n"))
+	}
+	return out.Flush()
 }
 
 func checkpointText(c *refresher.Checkpoint, none string) string {

@@ -93,8 +93,7 @@ func (f *resetFlags) run(cmd *cobra.Command) (err error) {
 	var plan *admin.Plan
 	if f.resume {
 		if plan, err = group.Unfinished(ctx); err == nil && plan == nil {
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Group %q has no unfinished reset or import. If another group is paused, name it with --group.\n", f.group.name)
-			return err
+			return f.resumeNothing(cmd, group)
 		}
 	} else {
 		plan, err = f.plan(ctx, f.role.assume(aws), group, reset, known)
@@ -103,6 +102,16 @@ func (f *resetFlags) run(cmd *cobra.Command) (err error) {
 		return err
 	}
 	return carryOut(cmd, plan, f.yes)
+}
+
+func (f *resetFlags) resumeNothing(cmd *cobra.Command, group admin.Group) error {
+	if f.yes {
+		if err := group.Withdraw(cmd.Context()); err != nil {
+			return err
+		}
+	}
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "Group %q has no unfinished reset or import. If another group is paused, name it with --group.\n", f.group.name)
+	return err
 }
 
 func (f *resetFlags) plan(ctx context.Context, forStreams aws.Config, group admin.Group, reset admin.Reset, known []admin.Stream) (*admin.Plan, error) {

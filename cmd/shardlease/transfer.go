@@ -79,28 +79,31 @@ is there already only with --yes. Running workers pause, as for a reset.`,
 
 // importFrom plans on a read-only store first, so that nothing is created unless it goes ahead.
 func importFrom(cmd *cobra.Command, flags *groupFlags, in io.Reader, yes bool) error {
-	plan := func(write bool, in io.Reader) (*admin.Plan, error) {
+	file, err := admin.ReadFile(in)
+	if err != nil {
+		return err
+	}
+	plan := func(write bool) (*admin.Plan, error) {
 		group, err := flags.open(cmd, write)
 		if err != nil {
 			return nil, err
 		}
-		return group.PlanImport(cmd.Context(), in)
+		return group.PlanImportOf(cmd.Context(), file)
 	}
-	var text bytes.Buffer
-	p, err := plan(false, io.TeeReader(in, &text))
-	if errors.Is(err, refresher.ErrTable) || err == nil && (yes || !replaces(p)) {
-		p, err = plan(true, &text)
+	p, err := plan(false)
+	if errors.Is(err, refresher.ErrTable) || err == nil && (yes || !needsConsent(p)) {
+		p, err = plan(true)
 	}
 	if err != nil {
 		return err
 	}
-	apply := yes || !replaces(p)
+	apply := yes || !needsConsent(p)
 	if err := carryOut(cmd, p, apply); err != nil || apply {
 		return err
 	}
-	return errors.New("not imported: it would replace checkpoints")
+	return errors.New("not imported: it would replace checkpoints, or has a warning")
 }
 
-func replaces(plan *admin.Plan) bool {
-	return slices.ContainsFunc(plan.Changes, func(change admin.Change) bool { return change.From != nil })
+func needsConsent(plan *admin.Plan) bool {
+	return slices.ContainsFunc(plan.Changes, func(change admin.Change) bool { return change.From != nil || change.Warning != "" })
 }

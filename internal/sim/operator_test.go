@@ -171,11 +171,11 @@ func (o *operator) undrainAll() {
 // standingBy returns the live workers that should hold nothing: those that were
 // asked to drain, if the others have room for every lease.
 func (o *operator) standingBy(total int) map[*node]bool {
-	requests, asked, room := o.roster().Leases, map[*node]bool{}, 0
+	drained, asked, room := o.roster().Drained(), map[*node]bool{}, 0
 	for _, n := range o.live {
 		process := o.ledger.process(n.Worker)
 		switch {
-		case process != "" && slices.ContainsFunc(requests, func(row refresher.Lease) bool { return row.Drains() == process }):
+		case drained[process]:
 			asked[n] = true
 		case n.Options.MaxLeases == 0:
 			room += total + 1
