@@ -40,10 +40,14 @@ func open(t *testing.T, client *dynamodb.Client, cfg dynamo.Config) *dynamo.Stor
 	return store
 }
 
-func scan(t *testing.T, client *dynamodb.Client, table string) []item {
-	out, err := client.Scan(t.Context(), &dynamodb.ScanInput{TableName: &table, ConsistentRead: aws.Bool(true)})
-	check.OK(t, err)
-	return out.Items
+func scan(t *testing.T, client *dynamodb.Client, table string) (items []item) {
+	pages := dynamodb.NewScanPaginator(client, &dynamodb.ScanInput{TableName: &table, ConsistentRead: aws.Bool(true)})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(t.Context())
+		check.OK(t, err)
+		items = append(items, page.Items...)
+	}
+	return items
 }
 
 func put(t *testing.T, client *dynamodb.Client, table string, items ...item) {

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"github.com/shardlease/shardlease/internal/bench"
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/units"
 )
 
 // A till bills the requests that pass it. Every row here is under 1 KB, so a write is one unit.
@@ -35,17 +35,13 @@ func (t *till) pass(r testserver.Request) {
 	for _, text := range reply.Items {
 		item, err := attributevalue.UnmarshalMapJSON(text)
 		check.OK(t, err)
-		size += bench.ItemSize(item)
+		size += units.ItemSize(item)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch r.Operation {
 	case "GetItem", "Query", "Scan":
-		units := max(math.Ceil(float64(size)/4096), 1)
-		if !request.ConsistentRead {
-			units /= 2
-		}
-		t.bill.Reads += units
+		t.bill.Reads += units.Read(size, request.ConsistentRead)
 	case "PutItem", "UpdateItem", "DeleteItem":
 		t.bill.Writes++
 		if bytes.Contains(r.Body, []byte(`"checkpoint"`)) {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/http/httptest"
 	"os"
 	"os/signal"
 	"slices"
@@ -23,7 +22,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	awskinesis "github.com/aws/aws-sdk-go-v2/service/kinesis"
-	"github.com/truora/minidyn/server"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/shardlease/shardlease/consumer"
@@ -36,13 +34,14 @@ import (
 	"github.com/shardlease/shardlease/metrics"
 )
 
-const counters = "counters"
+// countersVariable tells a process the table of its counter.
+const countersVariable = "SHARDLEASE_TEST_COUNTERS"
 
 var counterKey = map[string]types.AttributeValue{"id": &types.AttributeValueMemberS{Value: "records"}}
 
-func add(n int) types.TransactWriteItem {
+func add(table string, n int) types.TransactWriteItem {
 	return types.TransactWriteItem{Update: &types.Update{
-		TableName: aws.String(counters), Key: counterKey, UpdateExpression: aws.String("ADD n :n"),
+		TableName: &table, Key: counterKey, UpdateExpression: aws.String("ADD n :n"),
 		ExpressionAttributeValues: map[string]types.AttributeValue{":n": &types.AttributeValueMemberN{Value: strconv.Itoa(n)}},
 	}}
 }
@@ -79,10 +78,11 @@ func runConsumer(cfg consumer.Config, err error) error {
 
 func runCounter() error {
 	cfg, store, err := libraryConfig()
+	counters := os.Getenv(countersVariable)
 	cfg.LeaseDuration, cfg.CheckpointEvery = 3*time.Second, 200*time.Millisecond
 	cfg.Handler = func(ctx context.Context, batch consumer.Batch) error {
 		for records := range slices.Chunk(batch.Records, 3) {
-			if err := batch.Shard.Commit(ctx, records[len(records)-1], store.Transaction(add(len(records)))); err != nil {
+			if err := batch.Shard.Commit(ctx, records[len(records)-1], store.Transaction(add(counters, len(records)))); err != nil {
 				return err
 			}
 		}
@@ -96,19 +96,12 @@ func (c *cluster) as(role string) {
 	c.command, c.env = os.Args[0], append(slices.Clone(c.env), "SHARDLEASE_TEST_ROLE="+role)
 }
 
-// minidyn returns the URL of a DynamoDB that has transactions, and a reader of its counter.
-func minidyn(t *testing.T) (url string, counter func() int) {
-	s := httptest.NewServer(&removing{minidyn: server.NewServer()})
-	t.Cleanup(s.Close)
-	client := testserver.DynamoDBClient(s.URL)
-	_, err := client.CreateTable(t.Context(), &dynamodb.CreateTableInput{
-		TableName: aws.String(counters), BillingMode: types.BillingModePayPerRequest,
-		KeySchema:            []types.KeySchemaElement{{AttributeName: aws.String("id"), KeyType: types.KeyTypeHash}},
-		AttributeDefinitions: []types.AttributeDefinition{{AttributeName: aws.String("id"), AttributeType: types.ScalarAttributeTypeS}},
-	})
-	check.OK(t, err)
-	return s.URL, func() (n int) {
-		out, err := client.GetItem(t.Context(), &dynamodb.GetItemInput{TableName: aws.String(counters), Key: counterKey})
+// newCounter returns the name of a new table, and a reader of the counter in it.
+func newCounter(t *testing.T, url string) (table string, counter func() int) {
+	client := testserver.DynamoDBClient(url)
+	table = testserver.CreateTable(t, client, "id")
+	return table, func() (n int) {
+		out, err := client.GetItem(t.Context(), &dynamodb.GetItemInput{TableName: &table, Key: counterKey, ConsistentRead: aws.Bool(true)})
 		check.OK(t, err)
 		if value, ok := out.Item["n"].(*types.AttributeValueMemberN); ok {
 			n, _ = strconv.Atoi(value.Value)
@@ -120,7 +113,8 @@ func minidyn(t *testing.T) (url string, counter func() int) {
 func TestCounterStaysExactThroughCrashesFreezesAndLostReplies(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 4)
-	url, counter := minidyn(t)
+	url := testserver.DynamoDBWithTransactions(t)
+	counters, counter := newCounter(t, url)
 	c.dynamoURL, c.store = url, dynamo.New(testserver.DynamoDBClient(url), dynamo.Config{Table: c.table, ReadOnly: true})
 	var calm atomic.Bool
 	var faults atomic.Int32
@@ -140,6 +134,7 @@ func TestCounterStaysExactThroughCrashesFreezesAndLostReplies(t *testing.T) {
 		}
 	})
 	c.as("counter")
+	c.env = append(c.env, countersVariable+"="+counters)
 	stopProducing := c.produce()
 	live := []*process{c.start("w0"), c.start("w1")}
 	for i := range 3 {
@@ -172,7 +167,8 @@ func TestCounterStaysExactThroughCrashesFreezesAndLostReplies(t *testing.T) {
 
 func TestOwnFailedConditionAndConflictsKeepTheLease(t *testing.T) {
 	t.Parallel()
-	url, counter := minidyn(t)
+	url := testserver.DynamoDBWithTransactions(t)
+	counters, counter := newCounter(t, url)
 	var conflicts atomic.Int32
 	url = testserver.Proxy(t, url, func(r testserver.Request) {
 		if r.Operation == "UpdateItem" && bytes.Contains(r.Body, []byte(`"s/x"`)) && conflicts.Add(-1) >= 0 {
@@ -181,19 +177,20 @@ func TestOwnFailedConditionAndConflictsKeepTheLease(t *testing.T) {
 			r.Forward()
 		}
 	})
-	store, stream, m := dynamo.New(testserver.DynamoDBClient(url), dynamo.Config{Table: "leases"}), source.New("s", "x"), &metrics.Memory{}
+	store := dynamo.New(testserver.DynamoDBClient(url), dynamo.Config{Table: testserver.Name()})
+	stream, m := source.New("s", "x"), &metrics.Memory{}
 	stream.Put("x", "", nil)
 	ctx, stop := context.WithCancel(t.Context())
 	var refused, tooMany, committed, again error
 	cfg := consumer.Config{Store: store, Source: stream, Handler: func(ctx context.Context, batch consumer.Batch) error {
 		defer stop()
-		conditional, record := add(100), batch.Records[0]
+		conditional, record := add(counters, 100), batch.Records[0]
 		conditional.Update.ConditionExpression = aws.String("attribute_exists(n)")
 		conflicts.Store(6)
 		refused = batch.Shard.Commit(ctx, record, store.Transaction(conditional))
 		tooMany = batch.Shard.Commit(ctx, record, store.Transaction(make([]types.TransactWriteItem, 100)...))
-		committed = batch.Shard.Commit(ctx, record, store.Transaction(add(1)))
-		again = batch.Shard.Commit(ctx, record, store.Transaction(add(1)))
+		committed = batch.Shard.Commit(ctx, record, store.Transaction(add(counters, 1)))
+		again = batch.Shard.Commit(ctx, record, store.Transaction(add(counters, 1)))
 		return nil
 	}}
 	cfg.Metrics = m

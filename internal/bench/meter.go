@@ -1,21 +1,13 @@
 package bench
 
 import (
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
-
 	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/internal/layout"
+	"github.com/shardlease/shardlease/internal/units"
 	"github.com/shardlease/shardlease/refresher"
-)
-
-const (
-	writeUnit = 1 << 10
-	readUnit  = 4 << 10
-	pageSize  = 1 << 20
 )
 
 // A Meter bills calls by DynamoDB's rules, from the sizes of the real items.
@@ -69,29 +61,26 @@ func (m *Meter) Record(c faulty.Call, err error) {
 		for n := range at.Partitions {
 			p := m.partition(at, n)
 			// Each page is rounded up by itself.
-			reads := float64(p.size/pageSize*(pageSize/readUnit)) + units(p.size%pageSize, readUnit)
-			if c.Freshness == refresher.Eventual {
-				reads /= 2
-			}
+			consistent := c.Freshness == refresher.Consistent
+			fullPages := float64(p.size / units.PageSize)
+			reads := fullPages*units.Read(units.PageSize, consistent) + units.Read(p.size%units.PageSize, consistent)
 			m.charge(p, reads, 0)
 		}
 	case faulty.Get:
-		m.charge(m.partition(at, at.PartitionOf(c.Key)), units(m.sizes[id], readUnit), 0)
+		m.charge(m.partition(at, at.PartitionOf(c.Key)), units.Read(m.sizes[id], true), 0)
 	default:
 		p, before, after := m.partition(at, at.PartitionOf(c.Key)), m.sizes[id], 0
 		if c.Op != faulty.Delete {
 			item, _ := at.Encode(c.Next)
-			after = ItemSize(item)
+			after = units.ItemSize(item)
 		}
 		// A failed condition is billed too.
-		m.charge(p, 0, units(max(before, after), writeUnit))
+		m.charge(p, 0, units.Write(before, after))
 		if err == nil {
 			m.sizes[id], p.size = after, p.size+after-before
 		}
 	}
 }
-
-func units(size, unit int) float64 { return float64(max((size+unit-1)/unit, 1)) }
 
 func (m *Meter) partition(at layout.Location, n int) *partition {
 	key := at.PartitionKey(n)
@@ -107,31 +96,4 @@ func (m *Meter) charge(p *partition, reads, writes float64) {
 	}
 	p.reads, p.writes = p.reads+reads, p.writes+writes
 	m.bill = Bill{m.bill.Reads + reads, m.bill.Writes + writes, max(m.bill.PeakReads, p.reads), max(m.bill.PeakWrites, p.writes)}
-}
-
-// ItemSize returns the size of an item as DynamoDB counts it.
-func ItemSize(item layout.Item) (size int) {
-	for name, value := range item {
-		size += len(name) + valueSize(value)
-	}
-	return size
-}
-
-func valueSize(value types.AttributeValue) (size int) {
-	switch v := value.(type) {
-	case *types.AttributeValueMemberS:
-		return len(v.Value)
-	case *types.AttributeValueMemberN:
-		return (len(strings.Trim(v.Value, "0-"))+1)/2 + 1
-	case *types.AttributeValueMemberSS:
-		return len(strings.Join(v.Value, ""))
-	case *types.AttributeValueMemberM:
-		return 3 + len(v.Value) + ItemSize(v.Value)
-	case *types.AttributeValueMemberL:
-		for _, element := range v.Value {
-			size += 1 + valueSize(element)
-		}
-		return 3 + size
-	}
-	return 1
 }

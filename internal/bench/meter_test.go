@@ -9,6 +9,7 @@ import (
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/internal/layout"
+	"github.com/shardlease/shardlease/internal/units"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -19,7 +20,7 @@ func TestMeterFollowsTheBillingRules(t *testing.T) {
 		item, err := layout.Native("t", roster).Encode(small)
 		check.OK(t, err)
 		// leaseSpace and roster#0#g, leaseKey and k, leaseCounter and five digits, format and one.
-		check.Equal(t, "size", ItemSize(item), (10+10)+(8+1)+(12+4)+(6+2))
+		check.Equal(t, "size", units.ItemSize(item), (10+10)+(8+1)+(12+4)+(6+2))
 
 		big := refresher.Lease{Key: "k", Owner: strings.Repeat("o", 4100)}
 		var m Meter

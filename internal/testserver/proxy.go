@@ -62,21 +62,29 @@ func (r Request) send(w http.ResponseWriter) {
 
 // Proxy returns the URL of a loopback proxy to target, whose requests go to handle.
 func Proxy(t testing.TB, target string, handle func(Request)) string {
-	to, err := url.Parse(target)
-	check.OK(t, err)
-	transport := &http.Transport{MaxIdleConnsPerHost: 256}
-	proxy := httputil.NewSingleHostReverseProxy(to)
-	proxy.Transport, proxy.ErrorLog = transport, log.New(io.Discard, "", 0)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	proxy := reverseProxy(t, target)
+	return serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err == nil {
 			_, operation, _ := strings.Cut(r.Header.Get("X-Amz-Target"), ".")
 			handle(Request{Operation: operation, Body: body, Done: r.Context().Done(), w: w, r: r, proxy: proxy})
 		}
 	}))
-	t.Cleanup(func() {
-		server.Close()
-		transport.CloseIdleConnections()
-	})
+}
+
+func reverseProxy(t testing.TB, target string) *httputil.ReverseProxy {
+	to, err := url.Parse(target)
+	check.OK(t, err)
+	transport := &http.Transport{MaxIdleConnsPerHost: 256}
+	t.Cleanup(transport.CloseIdleConnections)
+	proxy := httputil.NewSingleHostReverseProxy(to)
+	proxy.Transport, proxy.ErrorLog = transport, log.New(io.Discard, "", 0)
+	return proxy
+}
+
+// serve returns the URL on loopback of a handler, which is served until the test ends.
+func serve(t testing.TB, handler http.Handler) string {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
 	return server.URL
 }

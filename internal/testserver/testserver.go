@@ -15,14 +15,31 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/shardlease/shardlease/internal/fakedynamo"
 )
 
-// DynamoDB returns the URL in SHARDLEASE_TEST_DYNAMODB, or that of a new dynalite.
+const dynamoDBVariable = "SHARDLEASE_TEST_DYNAMODB"
+
+// DynamoDB returns the URL of a new [fakedynamo.Server], in front of the emulator that SHARDLEASE_TEST_DYNAMODB
+// names or else of a new dynalite. With the build tag bench it returns the emulator's own, which enforces no limits.
 func DynamoDB(t testing.TB) string {
-	if url := os.Getenv("SHARDLEASE_TEST_DYNAMODB"); url != "" {
-		return url
+	emulator := os.Getenv(dynamoDBVariable)
+	if emulator == "" {
+		emulator = start(t, "dynalite")
 	}
-	return start(t, "dynalite")
+	if !enforceLimits {
+		return emulator
+	}
+	return serve(t, fakedynamo.New(reverseProxy(t, emulator)))
+}
+
+// DynamoDBWithTransactions is [DynamoDB] with minidyn in place of dynalite, which has no transactions.
+func DynamoDBWithTransactions(t testing.TB) string {
+	if os.Getenv(dynamoDBVariable) != "" {
+		return DynamoDB(t)
+	}
+	return serve(t, fakedynamo.InMemory())
 }
 
 // Kinesis returns the URL of a new kinesalite.

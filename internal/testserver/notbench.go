@@ -1,0 +1,5 @@
+//go:build !bench
+
+package testserver
+
+const enforceLimits = true
