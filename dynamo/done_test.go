@@ -27,7 +27,7 @@ func TestWhatIsDoneOutlivesOurWritesAndNobodyElses(t *testing.T) {
 			check.OK(t, err)
 			check.OK(t, first.Release(ctx, "a", refresher.Parting{Progress: &progress}))
 
-			row := scan(t, client, table)[0]
+			row := testserver.Scan(t, client, table)[0]
 			maps.Copy(row, edit)
 			put(t, client, table, row)
 
@@ -37,7 +37,7 @@ func TestWhatIsDoneOutlivesOurWritesAndNobodyElses(t *testing.T) {
 			taken, err := rows.Get(ctx, "k")
 			check.OK(t, err)
 			check.Equal(t, "it is read", taken.Done == "7-9", edit == nil)
-			check.Equal(t, "it is stored", scan(t, client, table)[0]["done"] != nil, edit == nil)
+			check.Equal(t, "it is stored", testserver.Scan(t, client, table)[0]["done"] != nil, edit == nil)
 		})
 	}
 }

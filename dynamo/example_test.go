@@ -6,17 +6,16 @@ import (
 	"fmt"
 	"net/http/httptest"
 
-	minidyn "github.com/truora/minidyn/server"
-
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/dynamo"
+	"github.com/shardlease/shardlease/internal/fakedynamo"
 	"github.com/shardlease/shardlease/internal/testserver"
 	"github.com/shardlease/shardlease/refresher"
 )
 
 // A worker creates the table if it is missing. A reader never does.
 func Example() {
-	emulator := httptest.NewServer(minidyn.NewServer())
+	emulator := httptest.NewServer(fakedynamo.InMemory())
 	defer emulator.Close()
 	client := testserver.DynamoDBClient(emulator.URL) // in a program, dynamodb.NewFromConfig
 

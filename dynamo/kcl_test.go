@@ -47,7 +47,7 @@ func load(t *testing.T, client *dynamodb.Client, name string, cfg dynamo.Config)
 
 func (f fixture) items() map[string]item {
 	items := map[string]item{}
-	for _, it := range scan(f.T, f.client, f.table) {
+	for _, it := range testserver.Scan(f.T, f.client, f.table) {
 		items[layout.KeyOf(it)] = it
 	}
 	return items

@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/feature/dynamodb/attributevalue"
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/layout"
@@ -24,10 +23,9 @@ import (
 var writeFixtures = flag.Bool("fixtures", false, "replace the tables in dynamo/testdata by new ones that KCL writes")
 
 func (c *cluster) scan() []layout.Item {
-	out, err := c.dynamo.Scan(c.Context(), &dynamodb.ScanInput{TableName: &c.table})
-	check.OK(c, err)
-	slices.SortFunc(out.Items, func(a, b layout.Item) int { return strings.Compare(layout.KeyOf(a), layout.KeyOf(b)) })
-	return out.Items
+	items := testserver.Scan(c, c.dynamo, c.table)
+	slices.SortFunc(items, func(a, b layout.Item) int { return strings.Compare(layout.KeyOf(a), layout.KeyOf(b)) })
+	return items
 }
 
 // save writes a line for each row, with the attributes in order.

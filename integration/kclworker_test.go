@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testserver"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -64,6 +65,7 @@ func (c *cluster) createKCLTable() {
 		}},
 	})
 	check.OK(c, err)
+	testserver.AwaitTable(c, c.dynamo, c.table)
 }
 
 // smallJVM starts quickly and stays small, so that many fit on one machine.

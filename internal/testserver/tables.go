@@ -23,9 +23,27 @@ func CreateTable(t testing.TB, client *dynamodb.Client, keys ...string) string {
 	}
 	_, err := client.CreateTable(t.Context(), in)
 	check.OK(t, err)
-	waiter := dynamodb.NewTableExistsWaiter(client, func(o *dynamodb.TableExistsWaiterOptions) { o.MinDelay, o.MaxDelay = pollTable, pollTable })
-	check.OK(t, waiter.Wait(t.Context(), &dynamodb.DescribeTableInput{TableName: in.TableName}, time.Minute))
+	AwaitTable(t, client, *in.TableName)
 	return *in.TableName
+}
+
+// AwaitTable returns once a new table can be used.
+func AwaitTable(t testing.TB, client *dynamodb.Client, table string) {
+	t.Helper()
+	waiter := dynamodb.NewTableExistsWaiter(client, func(o *dynamodb.TableExistsWaiterOptions) { o.MinDelay, o.MaxDelay = pollTable, pollTable })
+	check.OK(t, waiter.Wait(t.Context(), &dynamodb.DescribeTableInput{TableName: &table}, time.Minute))
+}
+
+// Scan returns all the items of a table.
+func Scan(t testing.TB, client *dynamodb.Client, table string) (items []map[string]types.AttributeValue) {
+	t.Helper()
+	pages := dynamodb.NewScanPaginator(client, &dynamodb.ScanInput{TableName: &table, ConsistentRead: aws.Bool(true)})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(t.Context())
+		check.OK(t, err)
+		items = append(items, page.Items...)
+	}
+	return items
 }
 
 // DeleteTable returns once the table is gone.

@@ -58,9 +58,15 @@ func (s suite) is(err, want error) {
 	}
 }
 
+// create waits out a throttle, since large rows soon use up what DynamoDB gives one partition key.
 func (s suite) create(lease refresher.Lease) refresher.Lease {
 	s.Helper()
-	s.is(s.store.Create(s.ctx, s.space, lease), nil)
+	err := s.store.Create(s.ctx, s.space, lease)
+	for retries := 0; errors.Is(err, refresher.ErrThrottled) && retries < 100; retries++ {
+		time.Sleep(100 * time.Millisecond)
+		err = s.store.Create(s.ctx, s.space, lease)
+	}
+	s.is(err, nil)
 	return lease
 }
 
