@@ -15,7 +15,7 @@ import (
 var ErrRecreated = fmt.Errorf("%w stream: it was deleted and created again", refresher.ErrInvalid)
 
 const (
-	pinTimeout = 5 * time.Second
+	pinTimeout = 30 * time.Second
 	// Kinesis describes only twenty streams a second for a whole account.
 	verifyEvery        = time.Minute
 	verifyAfterFailure = 10 * time.Second

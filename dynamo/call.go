@@ -1,22 +1,28 @@
 package dynamo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/shardlease/shardlease/internal/expiry"
+	"github.com/shardlease/shardlease/internal/overlap"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
 )
 
-// The SDK sets no deadline of its own.
-const callTimeout = 5 * time.Second
+// The SDK sets no deadline of its own. Most callers set an earlier one.
+const callTimeout = expiry.MaxCallTimeout
 
 type option = func(*dynamodb.Options)
 
@@ -38,11 +44,56 @@ func call[In, Out any](
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	s.cfg.Metrics.Add(metrics.DynamoDBCalls, metrics.Labels{Operation: operation}, 1)
-	out, err := api(ctx, in, append(options, briskly, s.noteDate)...)
+	// The connection of the earlier request may be dead, and then so may all that are as old.
+	if overlap.IsRepeat(ctx) {
+		s.connections.CloseIdleConnections()
+	}
+	out, err := api(ctx, in, append(options, briskly, func(o *dynamodb.Options) {
+		o.Region, o.HTTPClient = s.region(table), smithyhttp.ClientDoFunc(s.exchange)
+	})...)
 	if err != nil {
 		return nil, fmt.Errorf("%w: dynamodb:%s on table %q: %w", classify(operation, err), operation, table, err)
 	}
 	return out, nil
+}
+
+// read is [call] for a request that changes nothing, so can be sent again while it is unanswered.
+// The refresher does the same for writes, since it alone can tell which of them has landed.
+func read[In, Out any](
+	ctx context.Context, s *Store, operation, table string,
+	api func(context.Context, *In, ...option) (*Out, error), in *In,
+) (*Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	deadline, _ := ctx.Deadline()
+	return overlap.Do(ctx, time.Until(deadline), func(ctx context.Context) (*Out, error) {
+		return call(ctx, s, operation, table, api, in)
+	})
+}
+
+// exchange makes an HTTP request on the store's own connections.
+func (s *Store) exchange(request *http.Request) (*http.Response, error) {
+	reply, err := s.connections.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	if reply.StatusCode == http.StatusOK {
+		overlap.Answering(request.Context())
+	}
+	s.noteDate(reply)
+	return reply, nil
+}
+
+// region returns the region in a table's ARN. A table that is given by name is
+// beside the lease table, and if that is given by name too, in the client's region.
+func (s *Store) region(table string) string {
+	return cmp.Or(regionOf(table), regionOf(s.cfg.Table), s.clientRegion)
+}
+
+// regionOf returns "" for a name.
+func regionOf(table string) string {
+	parsed, _ := arn.Parse(table) // it is empty after an error
+	return parsed.Region
 }
 
 func classify(operation string, err error) error {

@@ -3,9 +3,6 @@ package dynamo
 import (
 	"net/http"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
 // A date is what a reply said the time was, and when it arrived.
@@ -22,15 +19,8 @@ func (s *Store) Now() time.Time {
 	return d.said.Add(time.Second/2 + time.Since(d.arrived))
 }
 
-func (s *Store) noteDate(o *dynamodb.Options) {
-	client := o.HTTPClient
-	o.HTTPClient = smithyhttp.ClientDoFunc(func(request *http.Request) (*http.Response, error) {
-		reply, err := client.Do(request)
-		if err == nil {
-			if said, err := http.ParseTime(reply.Header.Get("Date")); err == nil {
-				s.date.Store(&date{said, time.Now()})
-			}
-		}
-		return reply, err
-	})
+func (s *Store) noteDate(reply *http.Response) {
+	if said, err := http.ParseTime(reply.Header.Get("Date")); err == nil {
+		s.date.Store(&date{said, time.Now()})
+	}
 }

@@ -64,7 +64,7 @@ type pageRequest struct {
 
 func (s *Store) page(ctx context.Context, at layout.Location, r pageRequest) (items []layout.Item, last layout.Item, err error) {
 	if at.IsKCL() {
-		out, err := call(ctx, s, "Scan", at.Table, s.client.Scan, &dynamodb.ScanInput{
+		out, err := read(ctx, s, "Scan", at.Table, s.client.Scan, &dynamodb.ScanInput{
 			TableName: &at.Table, ConsistentRead: &r.consistent, ExclusiveStartKey: r.after, Limit: r.limit,
 		})
 		if err != nil {
@@ -74,7 +74,7 @@ func (s *Store) page(ctx context.Context, at layout.Location, r pageRequest) (it
 	}
 	var e expression
 	condition := e.equal(layout.AttrSpace, layout.Text(at.PartitionKey(r.partition)))
-	out, err := call(ctx, s, "Query", at.Table, s.client.Query, &dynamodb.QueryInput{
+	out, err := read(ctx, s, "Query", at.Table, s.client.Query, &dynamodb.QueryInput{
 		TableName: &at.Table, ConsistentRead: &r.consistent, ExclusiveStartKey: r.after, Limit: r.limit,
 		KeyConditionExpression:   aws.String(condition),
 		ExpressionAttributeNames: e.names, ExpressionAttributeValues: e.values,

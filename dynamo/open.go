@@ -76,7 +76,7 @@ func (s *Store) probe(ctx context.Context, at layout.Location, withWrites bool) 
 			return err
 		},
 		func() error {
-			_, err := call(ctx, s, "GetItem", at.Table, s.client.GetItem, &dynamodb.GetItemInput{TableName: &at.Table, Key: key})
+			_, err := read(ctx, s, "GetItem", at.Table, s.client.GetItem, &dynamodb.GetItemInput{TableName: &at.Table, Key: key})
 			return err
 		},
 	}

@@ -159,6 +159,10 @@ func TestTableStatesAndGlobalTables(t *testing.T) {
 		{status: "ACTIVE", more: replicas + `"MultiRegionConsistency":"EVENTUAL",`, refusal: "two regions"},
 		{status: "ACTIVE", more: `"GlobalTableVersion":"2017.11.29",`, refusal: "global table"},
 		{status: "ACTIVE", more: replicas + `"MultiRegionConsistency":"STRONG",`},
+		{status: "ACTIVE", more: `"GlobalTableVersion":"2019.11.21","Replicas":[{"RegionName":"us-east-1"}],`},
+		{status: "ACTIVE", more: `"GlobalTableVersion":"2019.11.21",`},
+		{status: "ACTIVE", more: replicas + `"TableArn":"arn:aws:dynamodb:eu-west-1:000000000000:table/leases",`},
+		{status: "ACTIVE", more: `"Replicas":[{"RegionName":"us-east-1"},{"RegionName":"eu-west-1"}],`, refusal: "two regions"},
 		{status: "ACTIVE", more: replicas, cfg: dynamo.Config{SingleWriterRegion: true}},
 		{status: "ACTIVE", more: replicas, cfg: dynamo.Config{ReadOnly: true}},
 	} {

@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
+	"github.com/shardlease/shardlease/internal/connections"
 	"github.com/shardlease/shardlease/internal/creds"
 	"github.com/shardlease/shardlease/internal/guard"
 	"github.com/shardlease/shardlease/internal/layout"
@@ -19,7 +20,8 @@ import (
 
 // Config says which table to use. Only Table is required.
 type Config struct {
-	// Table is the name or ARN of a native or KCL table.
+	// Table is the name or ARN of a native or KCL table. The region of an ARN is used
+	// whatever the client's, also for the tables below if they are given by name.
 	Table string
 	// RosterTable is the native table that goes with a KCL table. The default is
 	// Table followed by "-shardlease".
@@ -42,8 +44,11 @@ type Config struct {
 
 // Store keeps leases in DynamoDB.
 type Store struct {
-	client *dynamodb.Client
-	cfg    Config
+	client       *dynamodb.Client
+	clientRegion string
+	connections  *connections.Pool
+	cfg          Config
+
 	tables atomic.Pointer[tables] // set by Open
 	date   atomic.Pointer[date]   // of the latest reply
 }
@@ -57,13 +62,19 @@ type tables struct {
 }
 
 // New returns a store that does nothing until it is opened, which a coordinator
-// does once it has checked its own settings.
+// does once it has checked its own settings. The store keeps connections of its
+// own, with the client's settings, so make one and share it.
 func New(client *dynamodb.Client, cfg Config) *Store {
 	cfg.Metrics = guard.Recorder(cfg.Metrics)
 	if client != nil {
 		client = dynamodb.New(client.Options(), func(o *dynamodb.Options) { o.Credentials = creds.RenewEarly(o.Credentials) })
 	}
-	return &Store{client: client, cfg: cfg}
+	s := &Store{client: client, cfg: cfg}
+	if client != nil { // which Open reports
+		options := client.Options()
+		s.clientRegion, s.connections = options.Region, connections.New(options.HTTPClient)
+	}
+	return s
 }
 
 func (s *Store) locate(space refresher.Space) (layout.Location, error) {
@@ -86,7 +97,7 @@ func (s *Store) Get(ctx context.Context, space refresher.Space, key string) (ref
 	if err != nil {
 		return refresher.Lease{}, err
 	}
-	out, err := call(ctx, s, "GetItem", at.Table, s.client.GetItem, &dynamodb.GetItemInput{
+	out, err := read(ctx, s, "GetItem", at.Table, s.client.GetItem, &dynamodb.GetItemInput{
 		TableName: &at.Table, Key: at.Key(key), ConsistentRead: aws.Bool(true),
 	})
 	if err != nil {

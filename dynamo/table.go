@@ -81,7 +81,7 @@ func (s *Store) prepareTable(ctx context.Context, table string) (Table, error) {
 	if err != nil {
 		return Table{}, err
 	}
-	kcl, err := s.checkTable(description)
+	kcl, err := s.checkTable(description, s.region(table))
 	return Table{Name: aws.ToString(description.TableName), KCL: kcl, Created: created, Since: aws.ToTime(description.CreationDateTime)}, err
 }
 
@@ -89,7 +89,7 @@ func (s *Store) prepareTable(ctx context.Context, table string) (Table, error) {
 func (s *Store) awaitTable(ctx context.Context, table string) (description *types.TableDescription, created bool, err error) {
 	backoff := pace.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
 	for start := time.Now(); time.Since(start) < creationTimeout; {
-		out, err := call(ctx, s, "DescribeTable", table, s.client.DescribeTable, &dynamodb.DescribeTableInput{TableName: &table})
+		out, err := read(ctx, s, "DescribeTable", table, s.client.DescribeTable, &dynamodb.DescribeTableInput{TableName: &table})
 		switch {
 		case err == nil && out.Table != nil && out.Table.TableStatus != types.TableStatusCreating:
 			return out.Table, created, nil
@@ -130,13 +130,13 @@ func (s *Store) createTable(ctx context.Context, table string) error {
 
 // checkTable refuses a table that cannot keep leases safely, and reports
 // whether it has KCL's layout.
-func (s *Store) checkTable(t *types.TableDescription) (kcl bool, err error) {
+func (s *Store) checkTable(t *types.TableDescription, region string) (kcl bool, err error) {
 	name, schema := aws.ToString(t.TableName), keySchema(t)
 	unusable := []types.TableStatus{
 		types.TableStatusDeleting, types.TableStatusArchiving, types.TableStatusArchived,
 		types.TableStatusInaccessibleEncryptionCredentials,
 	}
-	lastWriterWins := (len(t.Replicas) > 0 || t.GlobalTableVersion != nil) && t.MultiRegionConsistency != types.MultiRegionConsistencyStrong
+	lastWriterWins := replicatedBeyond(t, region) && t.MultiRegionConsistency != types.MultiRegionConsistencyStrong
 	switch {
 	case slices.Contains(unusable, t.TableStatus):
 		return false, fmt.Errorf("%w: table %q is in state %s", refresher.ErrTable, name, t.TableStatus)
@@ -148,6 +148,18 @@ func (s *Store) checkTable(t *types.TableDescription) (kcl bool, err error) {
 			"if workers run in one region only, say so with SingleWriterRegion (--single-writer-region)", refresher.ErrTable, name)
 	}
 	return schema == kclSchema, nil
+}
+
+// replicatedBeyond reports whether a table may have a replica outside its own region.
+func replicatedBeyond(t *types.TableDescription, region string) bool {
+	// The first version of global tables does not list the replicas in a table's description.
+	if len(t.Replicas) == 0 {
+		return aws.ToString(t.GlobalTableVersion) == "2017.11.29"
+	}
+	region = cmp.Or(regionOf(aws.ToString(t.TableArn)), region)
+	return slices.ContainsFunc(t.Replicas, func(replica types.ReplicaDescription) bool {
+		return aws.ToString(replica.RegionName) != region
+	})
 }
 
 func keySchema(t *types.TableDescription) string {

@@ -69,7 +69,7 @@ func (l *Landlord) Acquire(ctx context.Context, request Request) (*Lease, error)
 		if err == nil || errors.Is(err, ErrDenied) || refresher.Permanent(err) || ctx.Err() != nil {
 			return lease, classify(ctx, err)
 		}
-		if time.Since(began) > 2*tenancy.ReadTimeout {
+		if time.Since(began) > 2*tenancy.BriefTimeout {
 			backoff.Reset()
 		}
 		l.cfg.Logger.Warn("cannot reach the lease; still waiting", zap.String("name", request.Name), zap.Error(err))

@@ -57,7 +57,7 @@ func New(cfg Config) (*Landlord, error) {
 	return &Landlord{
 		cfg: cfg, host: readHostTime,
 		rows:      tenancy.New(cfg.Store, refresher.Space{Kind: refresher.Resources, Group: cfg.Group}, ErrUnknownLease, refresher.Sightings),
-		sightings: refresher.New(cfg.Store, refresher.Space{Kind: refresher.Sightings, Group: cfg.Group}, tenancy.ReadTimeout),
+		sightings: refresher.New(cfg.Store, refresher.Space{Kind: refresher.Sightings, Group: cfg.Group}, tenancy.BriefTimeout),
 	}, nil
 }
 

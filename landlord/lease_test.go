@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/faulty"
+	"github.com/shardlease/shardlease/internal/pace"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -25,9 +26,9 @@ func denyRenewals(deny *bool) Policy {
 func TestExpirationCountsFromTheRequest(t *testing.T) {
 	run(t, func(r *rig) {
 		p := r.process("a")
-		p.link.Set(func(_ context.Context, c faulty.Call) error {
+		p.link.Set(func(ctx context.Context, c faulty.Call) error {
 			if c.Writes() {
-				defer time.Sleep(2 * second)
+				defer pace.Sleep(ctx, 2*second)
 			}
 			return c.Send()
 		})

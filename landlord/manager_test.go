@@ -207,7 +207,7 @@ func TestCloseWaitsForARenewalThatIsAtTheStore(t *testing.T) {
 		})
 		r.sleep(4 * second)
 		m.Close()
-		check.Equal(r, "closed", r.now(), 5*second)
+		r.between("closed, after the renewal and its repeat", r.now(), 5*second, 6*second)
 	})
 }
 

@@ -36,7 +36,7 @@ func (l *Landlord) look(ctx context.Context, name string) (row tenancy.Row, stra
 // witness returns a held row with this host's earliest sighting of it.
 func (l *Landlord) witness(ctx context.Context, row tenancy.Row) (_ tenancy.Row, stranded bool) {
 	// The note only helps later processes, so it must not hold this one up for long.
-	brief, cancel := context.WithTimeout(ctx, tenancy.ReadTimeout)
+	brief, cancel := context.WithTimeout(ctx, tenancy.BriefTimeout)
 	defer cancel()
 	note, err := l.sightings.Get(brief, row.Key)
 	if errors.Is(err, refresher.ErrNotFound) {
@@ -47,7 +47,7 @@ func (l *Landlord) witness(ctx context.Context, row tenancy.Row) (_ tenancy.Row,
 		row.Seen = time.Now().Add(-elapsed)
 		row = l.memory.recall(row)
 	} else if err == nil && (!current || now.boot != "" && len(note.Fields) < maxWitnesses) {
-		err = l.sightings.Handle(note).Amend(brief, tenancy.ReadTimeout, func(next *refresher.Lease) bool {
+		err = l.sightings.Handle(note).Amend(brief, tenancy.BriefTimeout, func(next *refresher.Lease) bool {
 			if !current {
 				next.Progress = refresher.Progress{Checkpoint: refresher.Checkpoint{Position: row.Version(), Time: l.rows.StoreTime()}}
 			}

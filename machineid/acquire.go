@@ -51,7 +51,7 @@ func Acquire(ctx context.Context, cfg Config) (*Lease, error) {
 	}
 	lease := start(cfg, s.rows, s.hold)
 	if err := lease.awaitClock(ctx, time.Now()); err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tenancy.ReadTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tenancy.BriefTimeout)
 		defer cancel()
 		return nil, errors.Join(err, lease.Release(ctx))
 	}

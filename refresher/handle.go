@@ -7,10 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shardlease/shardlease/internal/overlap"
 	"github.com/shardlease/shardlease/internal/pace"
 )
 
-// How many requests one call sends before it reports a failure.
+// How many attempts one call makes before it reports a failure.
 const maxAttempts = 4
 
 // A Handle writes to one row, one write at a time.
@@ -22,9 +23,12 @@ const maxAttempts = 4
 type Handle struct {
 	refresher *Refresher
 
-	turn       chan struct{} // full while a call is writing
-	unanswered []version     // all expect current; guarded by turn
-	assignee   string        // whom a release has made the owner; guarded by turn
+	// turn is full during a call, so that changes land in the order of their calls.
+	// A renewal changes nothing, and does without it: a call can wait long for a table that throttles.
+	turn       chan struct{}
+	sending    chan struct{} // full during an attempt
+	unanswered []version     // all expect current; guarded by sending
+	assignee   string        // whom a release has made the owner; guarded by sending
 
 	mu        sync.Mutex // taken to change current, and to read it without the turn
 	current   version
@@ -34,8 +38,28 @@ type Handle struct {
 type version struct {
 	lease       Lease
 	sent        time.Time
+	call        *call // that sent it, unless it is a transaction
 	transaction bool
 }
+
+// A call is a write that a handle has been asked to make, in however many attempts.
+type call struct {
+	priority priority
+	timeout  time.Duration // of each request
+	change   func(*Lease) error
+}
+
+// A priority says what a write may be kept waiting for.
+type priority int
+
+const (
+	// renewal is for a write on which a deadline depends. It does not queue.
+	renewal priority = iota
+	// move is for one that changes who runs a lease. It goes to the front of the queue.
+	move
+	// routine is for one that can wait, such as a checkpoint.
+	routine
+)
 
 // Lease returns a copy of the row as last known.
 func (h *Handle) Lease() Lease {
@@ -57,93 +81,116 @@ var (
 	errEarlierLanded   = errors.New("an earlier call's write landed")
 )
 
-// writeOwned refuses a write that was queued behind the release of the lease.
-func (h *Handle) writeOwned(ctx context.Context, change func(*Lease)) error {
-	return h.write(ctx, func(l *Lease) error {
+// ifOwned refuses a change that was queued behind the release of the lease.
+func (h *Handle) ifOwned(change func(*Lease)) func(*Lease) error {
+	return func(l *Lease) error {
 		if h.released(*l) {
 			return &ConflictError{*l}
 		}
 		change(l)
 		return nil
-	})
+	}
 }
 
-// released needs the turn.
+// released needs h.sending.
 func (h *Handle) released(l Lease) bool { return l.Owner == "" || l.Owner == h.assignee }
 
-func (h *Handle) write(ctx context.Context, change func(*Lease) error) error {
-	return h.writeWithin(ctx, h.refresher.timeout, change)
+func (h *Handle) write(ctx context.Context, p priority, change func(*Lease) error) error {
+	return h.writeInTurn(ctx, &call{p, h.refresher.timeout, change})
 }
 
-// writeWithin gives up on each request after timeout.
-func (h *Handle) writeWithin(ctx context.Context, timeout time.Duration, change func(*Lease) error) error {
-	if err := h.takeTurn(ctx); err != nil {
+func (h *Handle) writeInTurn(ctx context.Context, c *call) error {
+	return holding(ctx, h.turn, func() error { return h.retry(ctx, c) })
+}
+
+// retry makes attempts until one settles the call, or too many have failed.
+func (h *Handle) retry(ctx context.Context, c *call) error {
+	backoff := pace.Backoff{Min: c.timeout / 200, Max: c.timeout / 20}
+	written := h.Sent() // so a write that is throttled keeps its place in the queue
+	for attempt := 1; ; attempt++ {
+		err := h.whenDue(ctx, c.priority, written, func() error {
+			err := h.attempt(ctx, c)
+			if errors.Is(err, errEarlierLanded) {
+				return h.attempt(ctx, c) // on top of that one
+			}
+			return err
+		})
+		if errors.Is(err, ErrThrottled) && c.priority == renewal {
+			backoff.Min = backoff.Max // it has no queue to space it out
+		}
+		if err == nil || Moved(err) || Permanent(err) || attempt >= maxAttempts || !backoff.Wait(ctx) {
+			return err
+		}
+	}
+}
+
+// whenDue calls send, with h.sending, once a write of this priority to a row last written then may go.
+func (h *Handle) whenDue(ctx context.Context, p priority, written time.Time, send func() error) error {
+	alone := func() error { return holding(ctx, h.sending, send) }
+	switch p {
+	case renewal:
+		return holding(ctx, h.refresher.renewals, alone)
+	case move:
+		return h.refresher.writes.send(ctx, time.Time{}, alone)
+	default:
+		return h.refresher.writes.send(ctx, written, alone)
+	}
+}
+
+// attempt makes the call's change to the row as last known, and sends that. It needs h.sending.
+func (h *Handle) attempt(ctx context.Context, c *call) error {
+	old, next := h.current.lease, h.current.lease.Clone()
+	// Even with nothing to change, a write is needed to overtake unanswered ones.
+	if err := c.change(&next); errors.Is(err, errNothingToChange) {
+		if len(h.unanswered) == 0 {
+			return nil
+		}
+	} else if err != nil {
 		return err
 	}
-	defer h.endTurn()
-	backoff := pace.Backoff{Min: timeout / 100, Max: timeout / 10}
-	earlier := len(h.unanswered)
-	for attempt := 1; ; attempt++ {
-		next := h.current.lease.Clone()
-		// Even with nothing to change, a write is needed to overtake unanswered ones.
-		if err := change(&next); errors.Is(err, errNothingToChange) {
-			if len(h.unanswered) == 0 {
-				return nil
-			}
-		} else if err != nil {
-			return err
-		}
-		err := h.attempt(ctx, timeout, next, earlier)
-		switch {
-		case errors.Is(err, errEarlierLanded):
-			earlier = 0
-		case err == nil, Moved(err), Permanent(err), attempt >= maxAttempts, !backoff.Wait(ctx):
-			return err
-		}
-	}
-}
-
-// attempt sends next once. The first earlier unanswered writes are those of other calls.
-func (h *Handle) attempt(ctx context.Context, timeout time.Duration, next Lease, earlier int) error {
-	r := h.refresher
 	next.Counter++
 	next.WriteID = newWriteID()
-	if err := acquire(ctx, r.swaps); err != nil {
-		return err
-	}
-	mine := version{lease: next, sent: time.Now()}
-	callCtx, cancel := context.WithTimeout(ctx, timeout)
-	err := r.put(callCtx, h.current.lease, next)
-	cancel()
-	<-r.swaps
-	if err == nil {
-		h.adopt(mine)
-		return nil
-	}
-	// This holds after a conflict too: a client that retries by itself can
-	// collide with its own first request.
-	h.unanswered = append(h.unanswered, mine)
-	if !errors.Is(err, ErrConflict) {
-		return err
-	}
-	callCtx, cancel = context.WithTimeout(ctx, timeout)
-	defer cancel()
-	stored, err := r.Get(callCtx, next.Key)
+	sent := time.Now()
+	h.unanswered = append(h.unanswered, version{lease: next, sent: sent, call: c})
+
+	// The requests of one attempt are alike, so at most one lands, and not before the first was sent.
+	landed, err := overlap.Do(ctx, c.timeout, func(ctx context.Context) (int, error) {
+		putCtx, cancel := context.WithDeadline(ctx, sent.Add(c.timeout))
+		defer cancel()
+		err := h.refresher.put(putCtx, old, next)
+		if errors.Is(err, ErrConflict) {
+			return h.findLanded(ctx, c.timeout)
+		}
+		return len(h.unanswered) - 1, err
+	})
 	if err != nil {
 		return err
+	}
+	mine := h.unanswered[landed].call == c
+	h.adopt(h.unanswered[landed])
+	if !mine {
+		return errEarlierLanded
+	}
+	return nil
+}
+
+// findLanded reads the row after a conflict, and returns which unanswered write it holds. That can be
+// the very one that was refused, if it was sent twice. Otherwise the error is a [ConflictError].
+func (h *Handle) findLanded(ctx context.Context, timeout time.Duration) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	stored, err := h.refresher.store.Get(ctx, h.refresher.space, h.current.lease.Key)
+	if err != nil {
+		return 0, err
 	}
 	// The id alone is no proof, because KCL keeps it when it steals.
 	landed := slices.IndexFunc(h.unanswered, func(v version) bool {
 		return v.lease.WriteID == stored.WriteID && v.lease.SameVersion(stored)
 	})
 	if landed < 0 {
-		return &ConflictError{stored}
+		return 0, &ConflictError{stored}
 	}
-	h.adopt(h.unanswered[landed])
-	if landed < earlier {
-		return errEarlierLanded
-	}
-	return nil
+	return landed, nil
 }
 
 func (h *Handle) adopt(v version) {
@@ -156,18 +203,16 @@ func (h *Handle) adopt(v version) {
 	}
 }
 
-func (h *Handle) takeTurn(ctx context.Context) error { return acquire(ctx, h.turn) }
-
-func acquire(ctx context.Context, tokens chan<- struct{}) error {
+// holding calls do while it holds one of the tokens.
+func holding(ctx context.Context, tokens chan struct{}, do func() error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	select {
 	case tokens <- struct{}{}:
-		return nil
+		defer func() { <-tokens }()
+		return do()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
-
-func (h *Handle) endTurn() { <-h.turn }

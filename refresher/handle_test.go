@@ -2,10 +2,14 @@ package refresher_test
 
 import (
 	"context"
+	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/faulty"
@@ -238,5 +242,91 @@ func TestWriteQueuedBehindAnAssignmentIsRefused(t *testing.T) {
 		check.Is(r, r.handle.Update(r.ctx, refresher.Progress{}), refresher.ErrConflict)
 		check.Is(r, r.handle.Commit(r.ctx, refresher.Progress{}, func(context.Context, refresher.Space, refresher.Lease, refresher.Lease) error { return nil }), refresher.ErrConflict)
 		check.Equal(r, "row", r.stored(), assigned)
+	})
+}
+
+func TestUnansweredWriteIsSentAgainAndDatedFromTheFirstRequest(t *testing.T) {
+	for name, lands := range map[string]bool{"the request was lost": false, "the reply was lost": true} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r rig) {
+				var first atomic.Bool
+				r.store.Set(func(ctx context.Context, c faulty.Call) error {
+					if first.Swap(true) {
+						return c.Send()
+					}
+					if lands {
+						_ = c.Send() // the counter shows it
+					}
+					<-ctx.Done()
+					return faulty.ErrInjected
+				})
+				sent := time.Now()
+				check.OK(r, r.handle.Update(r.ctx, at("7")))
+				check.Equal(r, "time taken", time.Since(sent), time.Second/6)
+				check.Equal(r, "sent", r.handle.Sent(), sent)
+				check.Equal(r, "row", r.handle.Lease(), r.stored())
+				check.Equal(r, "counter", r.stored().Counter, 1)
+			})
+		})
+	}
+}
+
+func TestLateAnswerCountsThoughARepeatFoundTheRowTaken(t *testing.T) {
+	withRig(t, func(r rig) {
+		r.onFirstWrite(func(c faulty.Call) error {
+			defer time.Sleep(900 * time.Millisecond)
+			return errors.Join(c.Send(), r.direct.Handle(c.Next).Take(r.ctx, "B"))
+		})
+		check.OK(r, r.handle.Release(r.ctx, "A", refresher.Parting{}))
+	})
+}
+
+func TestCreateAndTransactionAreSentOnce(t *testing.T) {
+	withRig(t, func(r rig) {
+		var requests atomic.Int32
+		hang := func(ctx context.Context) error {
+			requests.Add(1)
+			<-ctx.Done()
+			return faulty.ErrInjected
+		}
+		r.store.Set(func(ctx context.Context, _ faulty.Call) error { return hang(ctx) })
+		_, err := refresher.New(r.store, space, time.Second).Create(r.ctx, refresher.Lease{Key: "new"})
+		check.Is(r, err, refresher.ErrUnavailable)
+		err = r.handle.Commit(r.ctx, at("7"), func(ctx context.Context, _ refresher.Space, _, _ refresher.Lease) error { return hang(ctx) })
+		check.Is(r, err, refresher.ErrUnavailable)
+		check.Equal(r, "requests", requests.Load(), 2)
+	})
+}
+
+func TestUnderThrottlingRenewalsGoFirstThenMovesThenTheOldest(t *testing.T) {
+	withRig(t, func(r rig) {
+		rows, handles := refresher.New(r.store, space, time.Second), map[string]*refresher.Handle{}
+		for _, key := range []string{"old", "new", "released"} {
+			var err error
+			handles[key], err = rows.Create(r.ctx, refresher.Lease{Key: key, Owner: "A"})
+			check.OK(r, err)
+			time.Sleep(time.Second)
+		}
+		r.store.Set(faulty.FailIf(refresher.ErrThrottled, faulty.Call.Writes))
+		for range 3 {
+			check.Is(r, handles["old"].Update(r.ctx, at("1")), refresher.ErrThrottled)
+		}
+		order := make(chan string, 4)
+		r.store.Set(func(_ context.Context, c faulty.Call) error {
+			order <- c.Key + c.Next.Checkpoint.Position
+			return c.Send()
+		})
+		var writes errgroup.Group
+		for _, write := range []func() error{
+			func() error { return handles["new"].Update(r.ctx, at("2")) },
+			func() error { return handles["old"].Update(r.ctx, at("2")) },
+			func() error { return handles["released"].Release(r.ctx, "A", refresher.Parting{}) },
+			func() error { return handles["new"].Renew(r.ctx) },
+		} {
+			writes.Go(write)
+			synctest.Wait()
+		}
+		check.OK(r, writes.Wait())
+		check.Equal(r, "order", []string{<-order, <-order, <-order, <-order}, []string{"new", "released", "old2", "new2"})
 	})
 }

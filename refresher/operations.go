@@ -12,7 +12,7 @@ func (h *Handle) Take(ctx context.Context, owner string) error {
 	if err := CheckName("owner", owner, MaxKey); err != nil {
 		return err
 	}
-	return h.write(ctx, func(l *Lease) error {
+	return h.write(ctx, move, func(l *Lease) error {
 		if l.Owner != "" && l.Owner != owner {
 			l.OwnerSwitches++
 		}
@@ -24,12 +24,12 @@ func (h *Handle) Take(ctx context.Context, owner string) error {
 
 // Renew only raises the counter.
 func (h *Handle) Renew(ctx context.Context) error {
-	return h.writeOwned(ctx, func(*Lease) {})
+	return h.retry(ctx, &call{renewal, h.refresher.timeout, h.ifOwned(func(*Lease) {})})
 }
 
 // Publish renews a worker lease and replaces what it says.
 func (h *Handle) Publish(ctx context.Context, worker Worker) error {
-	return h.writeOwned(ctx, func(l *Lease) { l.Worker = new(worker.Clone()) })
+	return h.write(ctx, renewal, h.ifOwned(func(l *Lease) { l.Worker = new(worker.Clone()) }))
 }
 
 // Update replaces the application's part of the lease.
@@ -37,17 +37,17 @@ func (h *Handle) Update(ctx context.Context, progress Progress) error {
 	if err := progress.Check(); err != nil {
 		return err
 	}
-	return h.writeOwned(ctx, func(l *Lease) { l.advance(progress) })
+	return h.write(ctx, routine, h.ifOwned(func(l *Lease) { l.advance(progress) }))
 }
 
 // SetLoad replaces a held lease's load.
 func (h *Handle) SetLoad(ctx context.Context, load int64) error {
-	return h.writeOwned(ctx, func(l *Lease) { l.Load = max(load, 0) })
+	return h.write(ctx, routine, h.ifOwned(func(l *Lease) { l.Load = max(load, 0) }))
 }
 
 // SetOrder replaces an order.
 func (h *Handle) SetOrder(ctx context.Context, order Order) error {
-	return h.write(ctx, func(l *Lease) error {
+	return h.write(ctx, move, func(l *Lease) error {
 		l.Order = &order
 		return nil
 	})
@@ -79,7 +79,7 @@ func (h *Handle) Release(ctx context.Context, owner string, parting Parting) err
 			return err
 		}
 	}
-	return h.write(ctx, func(l *Lease) error {
+	return h.write(ctx, move, func(l *Lease) error {
 		if l.Owner != owner {
 			return errNothingToChange
 		}
@@ -98,7 +98,7 @@ func (h *Handle) Release(ctx context.Context, owner string, parting Parting) err
 // Evict removes the owner of a lease that has expired. Evicting a worker lease
 // ends the worker.
 func (h *Handle) Evict(ctx context.Context) error {
-	return h.write(ctx, func(l *Lease) error {
+	return h.write(ctx, move, func(l *Lease) error {
 		l.disown()
 		if w := l.Worker; w != nil {
 			w.Wants, w.Suspects, w.Unwanted, w.Trades = nil, nil, nil, nil
@@ -109,7 +109,7 @@ func (h *Handle) Evict(ctx context.Context) error {
 
 // SetRetired retires a lease that nobody is running, or brings one back.
 func (h *Handle) SetRetired(ctx context.Context, retired bool) error {
-	return h.write(ctx, func(l *Lease) error {
+	return h.write(ctx, move, func(l *Lease) error {
 		l.Owner, l.Retired = "", retired
 		return nil
 	})
@@ -117,7 +117,7 @@ func (h *Handle) SetRetired(ctx context.Context, retired bool) error {
 
 // DropParents stops a lease that nobody is running from waiting for these parents.
 func (h *Handle) DropParents(ctx context.Context, keys []string) error {
-	return h.write(ctx, func(l *Lease) error {
+	return h.write(ctx, move, func(l *Lease) error {
 		l.Parents = slices.DeleteFunc(l.Parents, func(parent string) bool { return slices.Contains(keys, parent) })
 		return nil
 	})
@@ -126,10 +126,12 @@ func (h *Handle) DropParents(ctx context.Context, keys []string) error {
 // Delete removes the row if it is unchanged; a missing row is no error. A
 // deleted row's counter starts again, so delete only keys that never return.
 func (h *Handle) Delete(ctx context.Context) error {
-	if err := h.takeTurn(ctx); err != nil {
-		return err
-	}
-	defer h.endTurn()
+	return holding(ctx, h.turn, func() error {
+		return holding(ctx, h.sending, func() error { return h.delete(ctx) })
+	})
+}
+
+func (h *Handle) delete(ctx context.Context) error {
 	r := h.refresher
 	callCtx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()

@@ -8,25 +8,33 @@ import (
 	"time"
 )
 
-// A listing of the leases can have many pages, so takes longer than any other call.
-const leaseListTimeout = time.Minute
+// A listing of the leases can have many pages, so it may take as long as this
+// many other calls, and at least a minute.
+const callsPerListing = 12
 
-// Further writes wait their turn. Ten thousand at once, as in a drain, would
-// all time out, and take the renewal of the worker lease with them.
-const maxSwaps = 64
+// Renewals do not wait for other writes, and only this many make each other wait.
+// That is how many leases can be renewed one by one while every reply is nearly too late.
+const maxRenewals = 512
 
 // A Refresher reads and writes the rows of one space.
 type Refresher struct {
-	store   Store
-	space   Space
-	timeout time.Duration
-	swaps   chan struct{} // one token for each under way
+	store    Store
+	space    Space
+	timeout  time.Duration
+	writes   queue
+	renewals chan struct{} // one token for each under way
 }
 
 // New returns a Refresher on an opened store. It gives up on a call after timeout.
 func New(store Store, space Space, timeout time.Duration) *Refresher {
-	return &Refresher{store: store, space: space, timeout: timeout, swaps: make(chan struct{}, maxSwaps)}
+	return &Refresher{
+		store: store, space: space, timeout: timeout,
+		writes: queue{timeout: timeout}, renewals: make(chan struct{}, maxRenewals),
+	}
 }
+
+// Backlog returns the store's [ErrThrottled] for as long as writes are held back because of it, and otherwise nil.
+func (r *Refresher) Backlog() error { return r.writes.backlog() }
 
 // Get returns the latest version of a lease, or [ErrNotFound].
 func (r *Refresher) Get(ctx context.Context, key string) (Lease, error) {
@@ -42,7 +50,7 @@ func (r *Refresher) Get(ctx context.Context, key string) (Lease, error) {
 func (r *Refresher) List(ctx context.Context, freshness Freshness) (Listing, error) {
 	timeout := r.timeout
 	if r.space.Kind == Leases || r.space.Kind.Timed() {
-		timeout = leaseListTimeout
+		timeout = max(callsPerListing*timeout, time.Minute)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -63,20 +71,25 @@ func (r *Refresher) Create(ctx context.Context, lease Lease) (*Handle, error) {
 	lease.Parents = slices.Compact(lease.Parents)
 	lease.Counter, lease.WriteID = 0, newWriteID()
 
-	ctx, cancel := context.WithTimeout(ctx, r.timeout)
-	defer cancel()
-	sent := time.Now()
-	if err := r.store.Create(ctx, r.space, lease); err != nil {
+	h := r.Handle(lease)
+	err := r.writes.send(ctx, time.Time{}, func() error {
+		ctx, cancel := context.WithTimeout(ctx, r.timeout)
+		defer cancel()
+		h.current.sent = time.Now()
+		return r.store.Create(ctx, r.space, lease)
+	})
+	if err != nil {
 		return nil, err
 	}
-	h := r.Handle(lease)
-	h.current.sent = sent
 	return h, nil
 }
 
 // Handle returns a handle whose first write expects the row to be as given.
 func (r *Refresher) Handle(lease Lease) *Handle {
-	return &Handle{refresher: r, turn: make(chan struct{}, 1), current: version{lease: lease.Clone()}}
+	return &Handle{
+		refresher: r, turn: make(chan struct{}, 1), sending: make(chan struct{}, 1),
+		current: version{lease: lease.Clone()},
+	}
 }
 
 // put makes one conditional write.

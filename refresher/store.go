@@ -10,7 +10,8 @@ import (
 // implementation.
 //
 // A write that returns any error other than [ErrConflict] may have landed, or
-// may land later.
+// may land later. A write that is slow to answer can be made again, with the same
+// arguments, while it is still under way. Every call must end with its context.
 type Store interface {
 	// Open checks and prepares the store for spaces of the given kinds. It comes
 	// before any other call on them, and may be repeated. It alone is given no

@@ -36,10 +36,10 @@ func Unwritten(key string) Lease { return Lease{Key: key, Counter: unwritten} }
 // after timeout. change is called before each attempt. If it returns false, the
 // row is written only to settle earlier writes.
 func (h *Handle) Amend(ctx context.Context, timeout time.Duration, change func(*Lease) bool) error {
-	return h.writeWithin(ctx, timeout, func(l *Lease) error {
+	return h.writeInTurn(ctx, &call{renewal, timeout, func(l *Lease) error {
 		if !change(l) {
 			return errNothingToChange
 		}
 		return l.Check()
-	})
+	}})
 }

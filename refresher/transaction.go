@@ -15,10 +15,13 @@ func (h *Handle) Commit(ctx context.Context, progress Progress, tx Transaction) 
 	if err := progress.Check(); err != nil {
 		return err
 	}
-	if err := h.takeTurn(ctx); err != nil {
-		return err
-	}
-	defer h.endTurn()
+	return holding(ctx, h.turn, func() error {
+		return h.whenDue(ctx, routine, h.Sent(), func() error { return h.commit(ctx, progress, tx) })
+	})
+}
+
+// commit needs h.sending.
+func (h *Handle) commit(ctx context.Context, progress Progress, tx Transaction) error {
 	next := h.current.lease.Clone()
 	if h.released(next) {
 		return &ConflictError{next}

@@ -76,7 +76,9 @@ func (r *Renewer) Join(ctx context.Context) error {
 		return err
 	}
 	// The heir is in the roster by now, so that others leave these workers' leases to it.
-	err = batch.Each(predecessors, func(row refresher.Lease) error { return r.end(ctx, r.roster.Handle(row)) })
+	err = r.renewDuring(ctx, in, func() error {
+		return batch.Each(predecessors, func(row refresher.Lease) error { return r.end(ctx, r.roster.Handle(row)) })
+	})
 	if err != nil {
 		in.term.End(errNotJoined)
 		return err
@@ -199,13 +201,18 @@ func (r *Renewer) Leave(ctx context.Context) error {
 	if in.row == nil {
 		return nil
 	}
-	backoff := pace.Backoff{Min: r.cfg.CallTimeout() / 50, Max: r.cfg.CallTimeout() / 5}
-	err := r.ClearCurrentlyHeldLeases(ctx)
-	for err != nil && in.term.Err() == nil && backoff.Wait(ctx) {
-		_ = r.renewWorker(ctx, in) // if this keeps failing, the term ends
-		err = r.ClearCurrentlyHeldLeases(ctx)
-	}
-	in.term.End(ErrHandedOver)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(in.term.Context(), cancel)()
+	err := r.renewDuring(ctx, in, func() error {
+		backoff := pace.Backoff{Min: r.cfg.CallTimeout() / 100, Max: r.cfg.CallTimeout() / 10}
+		err := r.ClearCurrentlyHeldLeases(ctx)
+		for err != nil && backoff.Wait(ctx) {
+			err = r.ClearCurrentlyHeldLeases(ctx)
+		}
+		in.term.End(ErrHandedOver) // which cancels any renewal
+		return err
+	})
 	if cause := in.term.Err(); errors.Is(cause, ErrLost) {
 		err = cause
 	}

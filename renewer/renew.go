@@ -13,7 +13,10 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
-const problemLease = "cannot renew or release lease"
+const (
+	problemLease   = "cannot renew or release lease"
+	problemBacklog = "writes wait for the table's capacity"
+)
 
 // Changes of status that come closer together than this share a write.
 const publishGap = 25 * time.Millisecond
@@ -44,7 +47,7 @@ func (r *Renewer) Run(ctx context.Context) {
 func (r *Renewer) heartbeat(ctx context.Context, in *incarnation) {
 	const problem = "cannot renew the worker lease"
 	defer r.board.Report(problem, "", nil)
-	for in.term.Err() == nil && r.unpublished.Wait(ctx, time.Until(in.row.Sent().Add(r.cfg.renewEvery()))) {
+	for in.term.Err() == nil && r.unpublished.Wait(ctx, r.untilRenewal(in)) {
 		err := r.renewWorker(ctx, in)
 		if ctx.Err() != nil {
 			return
@@ -53,20 +56,46 @@ func (r *Renewer) heartbeat(ctx context.Context, in *incarnation) {
 		gap := publishGap
 		if err != nil {
 			r.unpublished.Ring()
-			gap = r.cfg.CallTimeout() / 10
+			gap = r.retryGap()
 		}
 		pace.Sleep(ctx, gap)
 	}
 }
 
+func (r *Renewer) untilRenewal(in *incarnation) time.Duration {
+	return time.Until(in.row.Sent().Add(r.cfg.renewEvery()))
+}
+
+// retryGap is the pause after a renewal of the worker lease has failed.
+func (r *Renewer) retryGap() time.Duration { return r.cfg.CallTimeout() / 20 }
+
+// renewDuring renews the worker lease during a step of joining or leaving, which a slow store can make outlast it.
+// It waits for a renewal that is under way, or the next write would first have to find out what became of it.
+func (r *Renewer) renewDuring(ctx context.Context, in *incarnation, step func() error) error {
+	stepping, stepped := context.WithCancel(ctx)
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	defer stepped()
+	renewing.Go(func() {
+		for in.term.Err() == nil && pace.Sleep(stepping, r.untilRenewal(in)) {
+			if r.renewWorker(ctx, in) != nil {
+				pace.Sleep(stepping, r.retryGap())
+			}
+		}
+	})
+	return step()
+}
+
 // tendLeases waits for no write, so that one slow row cannot hold up the others.
 func (r *Renewer) tendLeases(ctx context.Context, in *incarnation) {
 	defer r.board.Replace(problemLease, nil)
-	group := batch.NewGroup()
-	defer group.Wait() //nolint:errcheck // its functions return nil
+	defer r.board.Report(problemBacklog, "", nil)
+	var group sync.WaitGroup
+	defer group.Wait()
 	for pace.Sleep(ctx, r.cfg.LeaseDuration/20) {
+		r.board.Report(problemBacklog, "", r.leases.Backlog())
 		for _, h := range r.due(in, r.cfg.renewEvery()) {
-			group.Go(func() error {
+			group.Go(func() {
 				if err := r.tend(ctx, h); err != nil && ctx.Err() == nil {
 					r.board.Report(problemLease, h.key, err)
 				}
@@ -74,7 +103,6 @@ func (r *Renewer) tendLeases(ctx context.Context, in *incarnation) {
 				if !r.tracks(h) {
 					r.board.Report(problemLease, h.key, nil)
 				}
-				return nil
 			})
 		}
 	}

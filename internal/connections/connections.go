@@ -87,7 +87,7 @@ func (p *Pool) Do(request *http.Request) (*http.Response, error) {
 	return reply, err
 }
 
-// CloseIdleConnections is for a caller that has seen a connection fall silent in the middle of a reply.
+// CloseIdleConnections is for a caller that has its own reason to think that a connection has fallen silent.
 func (p *Pool) CloseIdleConnections() {
 	if client, ok := p.client.(interface{ CloseIdleConnections() }); ok {
 		client.CloseIdleConnections()

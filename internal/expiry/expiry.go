@@ -35,6 +35,10 @@ func Lapse(seen time.Time, d time.Duration) time.Time { return seen.Add(d) }
 // RenewEvery lets a renewal fail for most of the duration.
 func RenewEvery(d time.Duration) time.Duration { return d / 3 }
 
-// CallTimeout is how long one read or write of a row may take. It leaves room
-// for more attempts between a renewal that hangs and the deadline.
-func CallTimeout(d time.Duration) time.Duration { return min(d/4, 5*time.Second) }
+// MaxCallTimeout is the [CallTimeout] of long leases.
+const MaxCallTimeout = 30 * time.Second
+
+// CallTimeout is how long one read or write of a row may take. Renewals follow one another,
+// so two must fit before the [Deadline], and a reply that is any later is of no use.
+// A request that hangs is sent again long before this.
+func CallTimeout(d time.Duration) time.Duration { return min(d/2, MaxCallTimeout) }

@@ -28,7 +28,7 @@ type edit struct{ file, old, new string }
 var mutants = []mutant{
 	{"a write id alone is no proof", "fenced writes|one holder", []edit{
 		{"refresher/handle.go", "v.lease.WriteID == stored.WriteID && v.lease.SameVersion(stored)", "v.lease.WriteID == stored.WriteID"},
-		{"refresher/handle.go", "h.adopt(h.unanswered[landed])", "h.adopt(version{lease: stored, sent: h.unanswered[landed].sent})"},
+		{"refresher/handle.go", "	return landed, nil\n", "	h.unanswered[landed].lease = stored\n	return landed, nil\n"},
 	}},
 	{"a deadline counts from the attempt that landed", "one holder", []edit{
 		{"refresher/handle.go", "h.adopt(h.unanswered[landed])", "h.adopt(version{lease: h.unanswered[landed].lease, sent: time.Now()})"},

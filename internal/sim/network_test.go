@@ -75,7 +75,7 @@ func (n *node) thaw() {
 	}
 }
 
-// The DynamoDB store gives up on a call after this long.
+// A call that hangs fails after this long, unless its caller has given up by then.
 const storeTimeout = 5 * time.Second
 
 func (s *sim) hook(n *node) faulty.Hook {

@@ -185,7 +185,7 @@ func (h *Hold) Keep(ctx context.Context, renew func(context.Context) error) (las
 		} else if last == nil && err != nil && !time.Now().Before(h.Deadline()) {
 			last = errNoAnswer
 		}
-		pace.Sleep(ctx, expiry.CallTimeout(h.Granted())/10)
+		pace.Sleep(ctx, expiry.CallTimeout(h.Granted())/20)
 	}
 	return last
 }

@@ -27,8 +27,8 @@ import (
 // not act at once. One partition key serves 300 watchers.
 const pollEvery = 100 * time.Millisecond
 
-// ReadTimeout bounds a read of one row.
-const ReadTimeout = 5 * time.Second
+// BriefTimeout bounds a call that is not worth a long wait.
+const BriefTimeout = 5 * time.Second
 
 // Rows are the leases of one space.
 type Rows struct {
@@ -41,7 +41,9 @@ type Rows struct {
 
 // New does no I/O. Whatever ends a lease wraps lost. Opening also prepares the store for the other kinds.
 func New(store refresher.Store, space refresher.Space, lost error, others ...refresher.Kind) *Rows {
-	return &Rows{store: store, kinds: append(others, space.Kind), rows: refresher.New(store, space, ReadTimeout), lost: lost}
+	// A row is read before its duration is known.
+	rows := refresher.New(store, space, expiry.MaxCallTimeout)
+	return &Rows{store: store, kinds: append(others, space.Kind), rows: rows, lost: lost}
 }
 
 // ProcessName is the host name and the process id.

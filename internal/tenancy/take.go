@@ -69,7 +69,7 @@ func (r *Rows) stamp(l *refresher.Lease, d time.Duration) {
 
 // Edit changes a row without taking it. A live holder's next write then fails.
 func (r *Rows) Edit(ctx context.Context, row Row, edit func(*refresher.Lease)) error {
-	return r.rows.Handle(row.Lease).Amend(ctx, ReadTimeout, func(l *refresher.Lease) bool {
+	return r.rows.Handle(row.Lease).Amend(ctx, expiry.CallTimeout(row.Timed.Duration), func(l *refresher.Lease) bool {
 		edit(l)
 		return true
 	})

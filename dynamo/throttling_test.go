@@ -1,0 +1,31 @@
+package dynamo_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/shardlease/shardlease/consumer"
+	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/refresher"
+)
+
+func TestEveryShardHasItsTurnOnATableThatIsTooSmall(t *testing.T) {
+	const shards, writeUnits, period = 40, 2, 40 * time.Second
+	withFleet(t, shards, consumer.Options{}, func(f *fleet) {
+		w := f.start("a")
+		time.Sleep(time.Second)
+		f.server.Provision(fleetTable, 1000, writeUnits)
+		f.checkpointsMoveWithin(period)
+
+		f.writes.Store(0)
+		f.server.TakeUsage(fleetTable)
+		f.checkpointsMoveWithin(period)
+		f.checkNothingLost()
+		tried := float64(f.writes.Load()) / period.Seconds()
+		given := f.server.TakeUsage(fleetTable).WriteUnits / period.Seconds()
+		if tried > 2*writeUnits || given < 0.8*writeUnits {
+			f.Fatalf("%.1f writes a second were tried, and %.1f given", tried, given)
+		}
+		check.Is(f, w.Health()[0].Err, refresher.ErrThrottled)
+	})
+}
