@@ -13,6 +13,16 @@ jobs:
       - uses: actions/setup-node@v4
         with: { node-version: 20 }
       - run: .ci/run
+  dynoxide:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: { go-version: "1.26" }
+      - uses: actions/setup-node@v4
+        with: { node-version: 20 }
+      - run: rustup update stable
+      - run: make interop-dynoxide
   dynamodb-local:
     runs-on: ubuntu-latest
     steps:
