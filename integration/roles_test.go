@@ -6,7 +6,10 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"encoding/pem"
+	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,8 +22,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/fakekinesis"
 	"github.com/shardlease/shardlease/internal/fakests"
 	"github.com/shardlease/shardlease/internal/testkafka"
+	"github.com/shardlease/shardlease/internal/testserver"
 )
 
 const readerRole = "arn:aws:iam::999999999999:role/reader"
@@ -86,4 +91,51 @@ func TestMSKIsReadAndResetWithTheStreamRole(t *testing.T) {
 	stdout, _, code := c.run(append(reset, asRole...)...)
 	check.Contains(t, stdout, "orders/0")
 	check.Equal(t, "exit code", code, 0)
+}
+
+// A caller is who signed a request, and for which region. The process's own keys have no role.
+type caller struct{ role, region string }
+
+// onlyFor serves handler, and fails the test if anyone else calls.
+func (c *cluster) onlyFor(want caller, sts *fakests.Server, handler http.Handler) (address string) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		key, region := fakests.Signer(r)
+		session, _ := sts.Session(key)
+		if got := (caller{session.Role, region}); got != want {
+			c.Errorf("%s was called by %v, want %v", r.Header.Get("X-Amz-Target"), got, want)
+		}
+		handler.ServeHTTP(w, r)
+	}))
+	c.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestARNsAndTheStreamRoleWorkWhateverTheRegion(t *testing.T) {
+	t.Parallel()
+	stream := fakekinesis.NewAccount("eu-west-1", "999999999999").NewStream("orders", 1)
+	stream.Put("0", []byte("tea"))
+	tables, err := url.Parse(testserver.DynamoDB(t))
+	check.OK(t, err)
+	c := &cluster{TB: t, command: binary(t), stream: stream.ARN()}
+	sts := c.addSTS()
+	c.env = append(c.env, testserver.Env(
+		c.onlyFor(caller{"", "ap-south-1"}, sts, httputil.NewSingleHostReverseProxy(tables)),
+		c.onlyFor(caller{readerRole, "eu-west-1"}, sts, stream))...)
+	succeed := func(args ...string) string {
+		stdout, stderr, code := c.run(args...)
+		check.Equal(t, "exit code after "+stderr, code, 0)
+		return stdout
+	}
+	name := testserver.Name()
+	c.env, c.table = append(c.env, "AWS_REGION=ap-south-1"), "arn:aws:dynamodb:ap-south-1:000000000000:table/"+name
+	succeed("table", "create", "--table", name)
+
+	for region, flags := range map[string][]string{"": nil, "us-east-1": {"--fan-out-name", stream.RegisterAs("theirs")}} {
+		c.env = append(c.env, "AWS_REGION="+region)
+		w, lines := c.firstLines(1, append(flags, "--stream-role", readerRole, "--format", "raw")...)
+		check.Equal(t, "lines", lines, []string{"tea"})
+		w.drain()
+		check.Contains(t, succeed("status", "--table", c.table), "orders/0")
+		succeed("reset", "--table", c.table, "--stream", c.stream, "--stream-role", readerRole, "--to", "oldest", "--yes")
+	}
 }

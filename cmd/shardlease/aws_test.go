@@ -26,7 +26,8 @@ const (
 // asWorker leaves the environment with a web identity and a region, and no other AWS setting.
 func asWorker(t *testing.T, region string) {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "AWS_") {
 			t.Setenv(name, "")
 		}
 	}

@@ -117,6 +117,7 @@ func (c *cursor) explainMissingEpoch(ctx context.Context, batches []byte) error 
 	if err != nil {
 		return err
 	}
-	c.startAgain(oldest, fmt.Sprintf("offset %d, and perhaps some before it, now hold other records than were read", c.offset-1))
+	sign := fmt.Sprintf("offset %d, and perhaps some before it, now hold other records than were read", c.offset-1)
+	c.startAgain(oldest, sign)
 	return errAgain
 }

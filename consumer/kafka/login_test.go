@@ -41,8 +41,9 @@ func TestPassingRefusalOfALoginIsWaitedOutAtStartUp(t *testing.T) {
 			check.Is(r, err, refresher.ErrThrottled, reason)
 			check.Equal(r, "it is a denial", errors.Is(err, refresher.ErrDenied), false)
 
-			r.start()
-			time.Sleep(10 * time.Second)
+			w := r.start()
+			time.Sleep(5 * time.Minute)
+			check.Contains(r, w.Problems(), reason)
 			refusal.End()
 			r.Expect("0", "a")
 		})

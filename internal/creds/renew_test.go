@@ -38,8 +38,11 @@ var sources = map[string]struct {
 
 // defaultConfig loads the SDK's configuration as a program does, but with sts as its only server.
 func defaultConfig(t *testing.T, source string, sts *fakests.Server) aws.Config {
-	for _, name := range []string{"ACCESS_KEY_ID", "PROFILE", "WEB_IDENTITY_TOKEN_FILE", "CA_BUNDLE", "CONTAINER_CREDENTIALS_RELATIVE_URI"} {
-		t.Setenv("AWS_"+name, "")
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "AWS_") {
+			t.Setenv(name, "")
+		}
 	}
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 	for name, value := range sources[source].variables {

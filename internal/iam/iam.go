@@ -85,8 +85,10 @@ var (
 type builder struct {
 	Use
 	partition string
-	policy    Policy
-	err       error
+	// tableRegion is that of the lease table's ARN. Workers look for the other tables there too.
+	tableRegion string
+	policy      Policy
+	err         error
 }
 
 // Policy returns the least policy, or a [refresher.ErrInvalid].
@@ -95,6 +97,7 @@ func (u Use) Policy() (Policy, error) {
 	switch parts := arnPattern.FindStringSubmatch(u.Table); {
 	case parts != nil:
 		b.partition, b.Region, b.Account = parts[1], cmp.Or(u.Region, parts[3]), cmp.Or(u.Account, parts[4])
+		b.tableRegion = parts[3]
 	case strings.HasPrefix(u.Region, "cn-"):
 		b.partition = "aws-cn"
 	case strings.HasPrefix(u.Region, "us-gov-"):
@@ -185,16 +188,20 @@ func (b *builder) allow(sid, service string, resources []string, actions ...stri
 }
 
 func (b *builder) arns(of kind, names ...string) (arns []string) {
+	region := b.Region
+	if of == table {
+		region = cmp.Or(b.tableRegion, region)
+	}
 	for _, name := range names {
 		arn := name
 		if !strings.HasPrefix(name, "arn:") {
-			if !regionPattern.MatchString(b.Region) {
-				b.refuse("region %q: the ARN of %s %q needs one, such as eu-west-1", b.Region, of.name, name)
+			if !regionPattern.MatchString(region) {
+				b.refuse("region %q: the ARN of %s %q needs one, such as eu-west-1", region, of.name, name)
 			}
 			if !accountPattern.MatchString(b.Account) {
 				b.refuse("account %q: the ARN of %s %q needs its 12 digits", b.Account, of.name, name)
 			}
-			arn = fmt.Sprintf("arn:%s:%s:%s:%s:%s/%s", b.partition, of.service, b.Region, b.Account, of.name, name)
+			arn = fmt.Sprintf("arn:%s:%s:%s:%s:%s/%s", b.partition, of.service, region, b.Account, of.name, name)
 		}
 		if parts := arnPattern.FindStringSubmatch(arn); parts == nil || parts[2] != of.service || parts[5] != of.name || !of.pattern.MatchString(parts[6]) {
 			b.refuse("%s %.300q: it is neither the name nor the ARN of one", of.name, name)

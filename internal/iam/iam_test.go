@@ -2,6 +2,7 @@ package iam_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -49,6 +50,8 @@ const (
 type cloud struct {
 	t      *testing.T
 	stream *fakekinesis.Stream
+	// consumerARN, unless empty, is the one fan-out consumer that workers are given.
+	consumerARN string
 
 	mu     sync.Mutex
 	tables http.Handler
@@ -83,7 +86,7 @@ func (c *cloud) Do(r *http.Request) (*http.Response, error) {
 	if strings.HasPrefix(service, "Kinesis") {
 		resource := fakekinesis.ARN
 		if operation == "DescribeStreamConsumer" || operation == "SubscribeToShard" {
-			resource += "/consumer/*"
+			resource = cmp.Or(c.consumerARN, resource+"/consumer/*")
 		}
 		c.needed[grant{action: "kinesis:" + operation, resource: resource}] = true
 		c.mu.Unlock()
@@ -178,7 +181,7 @@ func (c *cloud) worker(use iam.Use, store *dynamo.Store, options coordinator.Opt
 	}
 	source := kinesis.Config{Stream: use.Streams[0]}
 	if use.FanOut {
-		source.FanOut = "c"
+		source.FanOut = cmp.Or(use.FanOutName, "c")
 	}
 	w, err := consumer.New(consumer.Config{
 		Store: store, Source: kinesis.New(awskinesis.NewFromConfig(c.config()), source), Options: options,
@@ -254,6 +257,16 @@ func TestPolicyIsExactlyWhatTheCodeCalls(t *testing.T) {
 	}
 }
 
+func TestPolicyForARegisteredConsumerIsExactlyWhatTheCodeCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCloud(t)
+		c.consumerARN = c.stream.RegisterAs("theirs")
+		use := iam.Use{Table: "leases", Streams: []string{fakekinesis.Name}, FanOut: true, FanOutName: c.consumerARN}
+		c.work(use)
+		c.holds(use)
+	})
+}
+
 func TestPolicyForLocksIsExactlyWhatTheyCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, ctx := newCloud(t), t.Context()
@@ -307,6 +320,12 @@ func TestARNs(t *testing.T) {
 	check.Equal(t, "keys", policy.Statement[2], iam.Statement{
 		Sid: "Keys", Effect: "Allow", Action: []string{"kms:Decrypt"}, Resource: []string{"arn:aws-cn:kms:cn-north-1:" + account + ":key/" + key},
 	})
+	policy, err = iam.Use{Table: tableARN + "leases", KCL: true, RosterTable: "roster", Region: "eu-west-1"}.Policy()
+	check.OK(t, err)
+	check.Equal(t, "a table beside one with an ARN", policy.Statement[1].Resource, []string{tableARN + "roster"})
+	policy, err = iam.Use{Table: tableARN + "leases", Streams: []string{"theirs"}, FanOutName: foreign + "/consumer/c:1"}.Policy()
+	check.OK(t, err)
+	check.Equal(t, "the stream of a consumer", policy.Statement[1].Resource, []string{foreign})
 	for region, want := range map[string]string{"us-gov-west-1": "arn:aws-us-gov:", "cn-northwest-1": "arn:aws-cn:", "eu-west-1": "arn:aws:"} {
 		policy, err := iam.Use{Table: "leases", Region: region, Account: account}.Policy()
 		check.OK(t, err)
@@ -316,25 +335,25 @@ func TestARNs(t *testing.T) {
 
 func TestBadUsesAreRefused(t *testing.T) {
 	for want, change := range map[string]func(*iam.Use){
-		`table "*"`:         func(u *iam.Use) { u.Table = "*" },
-		`stream "s/*"`:      func(u *iam.Use) { u.Streams = []string{"s/*"} },
-		`stream "arn:`:      func(u *iam.Use) { u.Streams = []string{tableARN + "leases"} },
-		`key "alias/k"`:     func(u *iam.Use) { u.KMSKeys = []string{"alias/k"} },
-		`account ""`:        func(u *iam.Use) { u.Account = "" },
-		`region "*"`:        func(u *iam.Use) { u.Region = "*" },
-		"policy for locks":  func(u *iam.Use) { u.LocksOnly, u.KCL = true, true },
-		"needs a stream":    func(u *iam.Use) { u.FanOut = true },
-		"only a KCL table":  func(u *iam.Use) { u.RosterTable = "roster" },
-		"its MSK cluster":   func(u *iam.Use) { u.Topics = []string{"t"} },
-		"needs a topic":     func(u *iam.Use) { u.Cluster = clusterARN },
-		`cluster "shop"`:    func(u *iam.Use) { u.Cluster, u.Topics = "shop", []string{"t"} },
-		`topic "t*"`:        func(u *iam.Use) { u.Cluster, u.Topics = clusterARN, []string{"t*"} },
-		`group "*"`:         func(u *iam.Use) { u.Cluster, u.Topics, u.MirrorGroup = clusterARN, []string{"t"}, "*" },
-		`role "reader"`:     func(u *iam.Use) { u.Streams, u.StreamRole = []string{"s"}, "reader" },
-		"stream or a topic": func(u *iam.Use) { u.StreamRole = roleARN },
-		"the role's ARN":    func(u *iam.Use) { u.ForStreamRole = true },
-		"of the one stream": func(u *iam.Use) { u.Streams, u.FanOutName = []string{"other"}, fakekinesis.ARN+"/consumer/c:1" },
-		"read-only policy:": func(u *iam.Use) { u.ReadOnly, u.Streams = true, []string{"s"} },
+		`table "*"`:                  func(u *iam.Use) { u.Table = "*" },
+		`stream "s/*"`:               func(u *iam.Use) { u.Streams = []string{"s/*"} },
+		`stream "arn:`:               func(u *iam.Use) { u.Streams = []string{tableARN + "leases"} },
+		`key "alias/k"`:              func(u *iam.Use) { u.KMSKeys = []string{"alias/k"} },
+		`account ""`:                 func(u *iam.Use) { u.Account = "" },
+		`region "*"`:                 func(u *iam.Use) { u.Region = "*" },
+		"policy for locks":           func(u *iam.Use) { u.LocksOnly, u.KCL = true, true },
+		"needs a stream":             func(u *iam.Use) { u.FanOut = true },
+		"only a KCL table":           func(u *iam.Use) { u.RosterTable = "roster" },
+		"its MSK cluster":            func(u *iam.Use) { u.Topics = []string{"t"} },
+		"needs a topic":              func(u *iam.Use) { u.Cluster = clusterARN },
+		`cluster "shop"`:             func(u *iam.Use) { u.Cluster, u.Topics = "shop", []string{"t"} },
+		`topic "t*"`:                 func(u *iam.Use) { u.Cluster, u.Topics = clusterARN, []string{"t*"} },
+		`group "*"`:                  func(u *iam.Use) { u.Cluster, u.Topics, u.MirrorGroup = clusterARN, []string{"t"}, "*" },
+		`role "reader"`:              func(u *iam.Use) { u.Streams, u.StreamRole = []string{"s"}, "reader" },
+		"stream or a topic":          func(u *iam.Use) { u.StreamRole = roleARN },
+		"the role's ARN":             func(u *iam.Use) { u.ForStreamRole = true },
+		`consumer of stream "other"`: func(u *iam.Use) { u.Streams, u.FanOutName = []string{"other"}, fakekinesis.ARN+"/consumer/c:1" },
+		"read-only policy:":          func(u *iam.Use) { u.ReadOnly, u.Streams = true, []string{"s"} },
 	} {
 		use := iam.Use{Table: "leases", Region: region, Account: account}
 		change(&use)

@@ -52,16 +52,26 @@ func (b *builder) allowSources() {
 	b.allow("StreamRole", "sts", []string{b.StreamRole}, "AssumeRole")
 }
 
+// allowConsumer is for a fan-out consumer's ARN, which also says where its stream is.
+func (b *builder) allowConsumer() {
+	var owner string
+	if parts := consumerPattern.FindStringSubmatch(b.FanOutName); parts != nil {
+		owner = parts[1]
+	}
+	for _, given := range b.Streams {
+		if given != owner && !strings.HasSuffix(owner, "/"+given) {
+			b.refuse("fan-out consumer %.300q: it is not the ARN of a consumer of stream %.300q", b.FanOutName, given)
+		}
+	}
+	b.allow("Streams", stream.service, b.arns(stream, owner), "DescribeStreamSummary", "ListShards")
+	b.allow("FanOut", stream.service, []string{b.FanOutName}, "DescribeStreamConsumer", "SubscribeToShard")
+}
+
 func (b *builder) allowStreams() {
 	streams := b.arns(stream, b.Streams...)
 	switch {
 	case strings.HasPrefix(b.FanOutName, "arn:"):
-		parts := consumerPattern.FindStringSubmatch(b.FanOutName)
-		if parts == nil || !slices.Equal(streams, parts[1:]) {
-			b.refuse("fan-out consumer %.300q: it must be the ARN of a consumer of the one stream", b.FanOutName)
-		}
-		b.allow("Streams", stream.service, streams, "DescribeStreamSummary", "ListShards")
-		b.allow("FanOut", stream.service, []string{b.FanOutName}, "DescribeStreamConsumer", "SubscribeToShard")
+		b.allowConsumer()
 	case b.fansOut():
 		var all []string
 		for _, arn := range streams {
