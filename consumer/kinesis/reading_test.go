@@ -610,3 +610,27 @@ func TestWorkerWithManyShardsClosesConnectionsThatGoUnread(t *testing.T) {
 		check.Equal(r, "subscriptions", r.Calls("SubscribeToShard"), 21)
 	})
 }
+
+func TestRecordsWithoutAPartitionKeyAreDelivered(t *testing.T) {
+	bothWays(t, 1, func(r *rig) {
+		r.cfg.Handler = func(_ context.Context, batch consumer.Batch) error {
+			check.Equal(r, "key", batch.Records[0].Key, "")
+			return nil
+		}
+		r.OmitKeys()
+		r.put("0", 2)
+		r.start()
+		r.expect(time.Second, numbers(1, 2))
+	})
+}
+
+func TestTwoGroupsWithOneFanOutConsumerAreReported(t *testing.T) {
+	fanningOut(t, 1, func(r *rig) {
+		logs := r.watchLog()
+		r.start()
+		r.cfg.Group = "second"
+		r.start()
+		time.Sleep(2 * time.Minute)
+		check.Contains(r, fmt.Sprint(logs.FilterMessage("cannot read shard").All()), "ResourceInUseException")
+	})
+}
