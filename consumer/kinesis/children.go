@@ -20,10 +20,15 @@ func childrenOf(parent string, named []types.ChildShard) []consumer.ShardInfo {
 		if child.ID == "" || !namesParents || slices.Contains(child.Parents, child.ID) {
 			return nil
 		}
-		if r := shard.HashKeyRange; r != nil {
-			child.HashRange = refresher.HashRange{First: aws.ToString(r.StartingHashKey), Last: aws.ToString(r.EndingHashKey)}
-		}
+		child.HashRange = hashRangeOf(shard.HashKeyRange)
 		children = append(children, child)
 	}
 	return children
+}
+
+func hashRangeOf(r *types.HashKeyRange) refresher.HashRange {
+	if r == nil {
+		return refresher.HashRange{}
+	}
+	return refresher.HashRange{First: aws.ToString(r.StartingHashKey), Last: aws.ToString(r.EndingHashKey)}
 }

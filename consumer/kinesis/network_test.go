@@ -116,8 +116,9 @@ func TestBusyShardsKeepTheirConnections(t *testing.T) {
 	const shards = 40
 	polling(t, shards, func(r *rig) {
 		network := fakenet.New(r, fakenet.HTTP1, r.Stream)
-		network.SetDelay(func() time.Duration { return 20 * time.Millisecond })
+		network.SetDelay(func() time.Duration { return 300 * time.Millisecond })
 		r.client = awskinesis.NewFromConfig(network.Config())
+		r.fillAll(shards, 1, 1)
 		r.start()
 		time.Sleep(5 * time.Second)
 		r.within("connections made", int64(network.Dials()), 1, shards+2)

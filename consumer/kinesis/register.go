@@ -30,7 +30,8 @@ func (s *Source) openConsumer(ctx context.Context) error {
 	// The stream's owner may allow nothing but subscribing, so only a definite answer counts.
 	ctx, cancel := context.WithTimeout(ctx, optionalTimeout)
 	defer cancel()
-	_, err := call(ctx, s, s.client.DescribeStreamConsumer, &kinesis.DescribeStreamConsumerInput{ConsumerARN: &s.cfg.FanOut}, once)
+	byARN := &kinesis.DescribeStreamConsumerInput{ConsumerARN: &s.cfg.FanOut}
+	_, err := call(ctx, s, s.client.DescribeStreamConsumer, byARN, once)
 	if code(err) == notFound {
 		return fmt.Errorf("%w fan-out consumer %q: it does not exist; one that is registered again has a new ARN",
 			refresher.ErrInvalid, s.cfg.FanOut)
@@ -48,8 +49,8 @@ func (s *Source) findConsumer(ctx context.Context) (string, error) {
 	}
 	arn, err := s.awaitConsumer(ctx)
 	if errors.Is(err, refresher.ErrDenied) {
-		return "", fmt.Errorf("fan-out consumer %q (on another account's stream, give the ARN of one that its owner has registered): %w",
-			s.cfg.FanOut, err)
+		return "", fmt.Errorf("fan-out consumer %q (on another account's stream, "+
+			"give the ARN of one that its owner has registered): %w", s.cfg.FanOut, err)
 	}
 	if err != nil {
 		return "", fmt.Errorf("fan-out consumer %q: %w", s.cfg.FanOut, err)
@@ -71,7 +72,7 @@ func (s *Source) awaitConsumer(ctx context.Context) (string, error) {
 	backoff := pace.Backoff{Min: 250 * time.Millisecond, Max: 5 * time.Second}
 	for start := time.Now(); ; {
 		out, err := call(ctx, s, s.client.DescribeStreamConsumer, byName)
-		if err == nil && out.ConsumerDescription != nil && out.ConsumerDescription.ConsumerStatus == types.ConsumerStatusActive {
+		if err == nil && active(out.ConsumerDescription) {
 			return aws.ToString(out.ConsumerDescription.ConsumerARN), nil
 		}
 		if code(err) == notFound {
@@ -86,6 +87,10 @@ func (s *Source) awaitConsumer(ctx context.Context) (string, error) {
 	}
 }
 
+func active(consumer *types.ConsumerDescription) bool {
+	return consumer != nil && consumer.ConsumerStatus == types.ConsumerStatusActive
+}
+
 func (s *Source) register(ctx context.Context, stream *types.StreamDescriptionSummary) error {
 	in := &kinesis.RegisterStreamConsumerInput{StreamARN: stream.StreamARN, ConsumerName: &s.cfg.FanOut}
 	_, err := call(ctx, s, s.client.RegisterStreamConsumer, in)
@@ -93,8 +98,10 @@ func (s *Source) register(ctx context.Context, stream *types.StreamDescriptionSu
 		return nil // another worker has just registered it
 	}
 	// A full stream is refused with the code of a throttle, but waiting would not help.
-	if consumers := aws.ToInt32(stream.ConsumerCount); code(err) == "LimitExceededException" && consumers >= usualMaxConsumers {
-		return fmt.Errorf("stream %q has %d consumers, and Kinesis refuses another; deregister one, or poll", s.cfg.Stream, consumers)
+	consumers := aws.ToInt32(stream.ConsumerCount)
+	if code(err) == "LimitExceededException" && consumers >= usualMaxConsumers {
+		return fmt.Errorf("stream %q has %d consumers, and Kinesis refuses another; deregister one, or poll",
+			s.cfg.Stream, consumers)
 	}
 	return err
 }

@@ -118,7 +118,9 @@ func (sh *shard) describe() object {
 
 func (sh *shard) describeChildren() (children []object) {
 	for _, child := range sh.children {
-		children = append(children, object{"ShardId": child.id, "ParentShards": child.parents, "HashKeyRange": child.hashRange()})
+		children = append(children, object{
+			"ShardId": child.id, "ParentShards": child.parents, "HashKeyRange": child.hashRange(),
+		})
 	}
 	return children
 }

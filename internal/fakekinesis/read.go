@@ -139,7 +139,8 @@ func (s *Stream) read(sh *shard, from place, maxRecords, maxBytes int) page {
 		return page{next: from, lag: now - horizon}
 	}
 	p := page{next: place{Sequence: from.Sequence, Millis: min(max(from.Millis, horizon)+readSpan.Milliseconds(), now)}}
-	for _, r := range sh.runsFrom(func(r run) bool { return r.last() >= from.Sequence && r.arrived.UnixMilli() >= horizon }) {
+	unread := func(r run) bool { return r.last() >= from.Sequence && r.arrived.UnixMilli() >= horizon }
+	for _, r := range sh.runsFrom(unread) {
 		arrived := r.arrived.UnixMilli()
 		p.more = arrived > p.next.Millis || !p.take(r, maxRecords, maxBytes)
 		if p.more {
