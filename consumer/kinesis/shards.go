@@ -10,7 +10,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/refresher"
 )
 
 // Shards implements [consumer.Source].
@@ -34,9 +33,7 @@ func (s *Source) shards(ctx context.Context, filter *types.ShardFilter) ([]consu
 	shards := make([]consumer.ShardInfo, len(listed))
 	for i, shard := range listed {
 		shards[i].ID = aws.ToString(shard.ShardId)
-		if r := shard.HashKeyRange; r != nil {
-			shards[i].HashRange = refresher.HashRange{First: aws.ToString(r.StartingHashKey), Last: aws.ToString(r.EndingHashKey)}
-		}
+		shards[i].HashRange = hashRangeOf(shard.HashKeyRange)
 		for _, parent := range []*string{shard.ParentShardId, shard.AdjacentParentShardId} {
 			if parent != nil {
 				shards[i].Parents = append(shards[i].Parents, *parent)
