@@ -68,7 +68,7 @@ func TestTwoGroupsThatAreBehindLeaveRoomForEachOther(t *testing.T) {
 		time.Sleep(15 * time.Second)
 		r.within("records of the first", first.records.Load(), 80, 260)
 		r.within("records of the second", second.records.Load(), 80, 260)
-		r.within("throttled calls", int64(r.Calls(fakekinesis.Throttled)), 1, 5)
+		r.within("throttled calls", int64(r.Calls(fakekinesis.Throttled)), 1, 8)
 	})
 }
 

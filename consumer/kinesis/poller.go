@@ -189,10 +189,11 @@ func (p *poller) reserve(ctx context.Context, allowed *allowance.Allowance) (int
 		return 0, err
 	}
 	// The wait may have been long, and other shards may have shown the size of a record meanwhile.
-	if small && time.Since(p.lastCall) >= soon {
+	// Room that is held without need makes the rest wait.
+	limit, needed := p.pageFor(allowed.Room)
+	if small && time.Since(p.lastCall) >= soon || needed < most/2 {
 		return p.reserve(ctx, allowed)
 	}
-	limit, _ := p.pageFor(allowed.Room)
 	return limit, nil
 }
 
