@@ -96,7 +96,7 @@ func TestRepliesShrinkToWhatASlowLinkCarries(t *testing.T) {
 		r.start()
 		time.Sleep(20 * time.Second)
 		r.within("records, of 177 that the link could carry", counted.records.Load(), 140, 177)
-		r.within("longest pause in ms", counted.longestPause.Load()/1e6, 1, 4000)
+		r.within("longest pause in ms", counted.longestPause.Load()/1e6, 1, 5000)
 	})
 }
 

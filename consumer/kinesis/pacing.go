@@ -19,8 +19,9 @@ const (
 	// Each throttle adds yieldStep to the time between calls, and each reply takes yieldDecay off again.
 	yieldStep, yieldDecay, maxYield = 0.5, 0.02, 1.5
 
-	// Until the size of its records is known, a shard is asked for few: each may be 1 MiB.
-	firstLimit = 10
+	// Until the size of its records is known, a shard is asked for few. Even at 1 MiB
+	// each, this many fit the room that is reserved for them, and take the shard only two seconds.
+	firstLimit = 4
 	// Five replies of this size are all that a shard serves in a second.
 	catchUpBytes = shardRate / shardCalls
 	// Five of this many records are twice what it accepts in one.
