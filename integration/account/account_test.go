@@ -73,7 +73,8 @@ func supervise(t *testing.T, r resources) {
 	}
 
 	suite := exec.CommandContext(ctx, os.Args[0], "-test.run=^TestAccount$", "-test.v", "-test.parallel=3",
-		"-test.timeout="+timeout.String(), "-create-resources", "-supervised="+r.id)
+		"-test.timeout="+timeout.String(), "-test.skip="+flag.Lookup("test.skip").Value.String(),
+		"-create-resources", "-supervised="+r.id)
 	suite.Stdout, suite.Stderr = os.Stdout, os.Stderr
 	err := suite.Run()
 	if err != nil {

@@ -160,7 +160,8 @@ func TestRehearsalPassesWithTheDocumentedPermissionsAndLeavesNothing(t *testing.
 		request.Forward()
 	})
 	bystander := testserver.CreateTable(t, r.dynamo, "id")
-	r.start(asDocumented...)
+	// These two take most of the CPU, and package dynamo runs them on the same server.
+	r.start(slices.Concat(asDocumented, []string{"-test.skip=TestAccount/store/a_long_listing|TestAccount/store/spaces"})...)
 	r.finish(0, "region us-east-1, in the account 123456789012", "--- PASS: TestAccount/native_store/",
 		"--- PASS: TestAccount/KCL_store/", "--- PASS: TestAccount/workers/transaction",
 		"--- PASS: TestAccount/workers/fleet")
