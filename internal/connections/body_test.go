@@ -22,7 +22,7 @@ func TestAReplyThatOvertakesTheEndOfItsRequestIsNoWriteError(t *testing.T) {
 	request, err := smithyhttp.NewStackRequest().(*smithyhttp.Request).SetStream(strings.NewReader("{}"))
 	check.OK(t, err)
 	request.ContentLength = 2
-	_, _, err = smithyhttp.NewClientHandler(pool).Handle(t.Context(), request)
+	_, _, err = smithyhttp.NewClientHandlerWithOptions(pool).Handle(t.Context(), request)
 	check.OK(t, err)
 
 	// This is how Go's transport makes sure that a body is no longer than it was said to be.
