@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardlease/shardlease/health"
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/scale"
 	"github.com/shardlease/shardlease/internal/startup"
 	"github.com/shardlease/shardlease/renewer"
 	"github.com/shardlease/shardlease/taker"
@@ -102,7 +103,7 @@ func (c *Coordinator) serve(ctx context.Context, notes *notes) error {
 	})
 	notes.publish(renewing) // before taking anything, so that whoever finds a holder finds its address
 	wg.Go(func() { notes.keep(renewing) })
-	err := t.Run(incarnation)
+	err := t.Run(scale.With(incarnation, scale.From(ctx)))
 	if incarnation.Err() == nil {
 		c.host.stopAll() // while the worker lease is still being renewed
 	}

@@ -10,22 +10,16 @@ import (
 	"github.com/shardlease/shardlease/refresher"
 )
 
-// In a large group, a crash would send a hundred workers to list every lease at
-// once. So there the leader alone lists, and leaves each worker an order.
+// In a large group the leader alone lists, and leaves each worker an order. One round of
+// orders stays within what the partition keys serve, and keeps the roster small.
 const (
-	largeWorkers = 200
-	largeProduct = 200_000 // workers times leases
-
-	// One round of orders stays within what the partition keys serve, and keeps the roster small.
 	orderedWorkers = 200
 	orderedTakes   = 4096
 	orderedAsks    = 1024
 	orderSize      = 256
 )
 
-func (v view) large() bool {
-	return len(v.workers) > largeWorkers || len(v.workers)*v.total > largeProduct && len(v.workers) > 4
-}
+func (v view) large() bool { return v.limits.Large(len(v.workers), v.total) }
 
 // issueOrders makes the stored orders those of the census's plan.
 func (l *leader) issueOrders(ctx context.Context, c *census) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardlease/shardlease/health"
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/scale"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/renewer"
 )
@@ -33,6 +34,7 @@ type Taker struct {
 	key     string
 	host    Host
 	keys    Keys
+	limits  scale.Limits
 
 	roster   roster
 	lastLead atomic.Pointer[refresher.Worker] // the latest status that had a total
@@ -69,6 +71,7 @@ func New(r *renewer.Renewer, host Host, keys Keys) *Taker {
 // until a drain has gone as far as it can. The renewer must be running too.
 // It returns nil or [ErrReset].
 func (t *Taker) Run(ctx context.Context) error {
+	t.limits = scale.From(ctx)
 	ctx, t.stop = context.WithCancelCause(ctx)
 	t.wg.Go(func() { t.seek(ctx) })
 	t.wg.Go(func() { t.syncKeys(ctx) })

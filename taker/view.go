@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardlease/shardlease/internal/scale"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -18,17 +19,18 @@ type view struct {
 	me      int
 	pools   []pool // nil if there is only one
 	// line is the leader, and those who would follow it.
-	line  []string
-	total int
-	held  int
-	news  int64
+	line   []string
+	total  int
+	held   int
+	news   int64
+	limits scale.Limits
 }
 
 func (t *Taker) view() view {
 	members, news := t.roster.snapshot()
 	status := t.renewer.Status()
 	members[t.key] = member{row: &refresher.Lease{Key: t.key, Owner: t.key, Worker: &status}, id: t.cfg.WorkerID}
-	v := view{members: members, news: news + status.Mark, workers: make([]Worker, 0, len(members))}
+	v := view{members: members, limits: t.limits, news: news + status.Mark, workers: make([]Worker, 0, len(members))}
 	for _, m := range members {
 		switch {
 		case !m.live():

@@ -16,6 +16,7 @@ import (
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/faulty"
+	"github.com/shardlease/shardlease/internal/scale"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/memory"
 )
@@ -32,6 +33,8 @@ type Fleet struct {
 	Latency func() time.Duration
 	// Served, unless nil, is told of each request as the store serves it, one at a time.
 	Served func(*Worker, faulty.Call, error)
+	// Limits say when the group is large.
+	Limits scale.Limits
 	// Quiet keeps no log and no metrics, for very large fleets.
 	Quiet bool
 	// Tampered turns the checks off, for a test that breaks what they rest on.
@@ -63,6 +66,7 @@ func Run(t *testing.T, keys int, test func(*Fleet)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &Fleet{
 			T: t, Store: &memory.Store{}, began: time.Now(), tenures: map[string][]*Tenure{}, stolen: map[string]int64{},
+			Limits:  scale.From(t.Context()),
 			Latency: func() time.Duration { return 4 * time.Millisecond },
 		}
 		for i := range keys {

@@ -15,6 +15,7 @@ import (
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/scale"
 	"github.com/shardlease/shardlease/metrics"
 )
 
@@ -65,7 +66,7 @@ func (f *Fleet) Start(id string, changes ...func(*Worker, *coordinator.Config)) 
 	check.OK(f.T, err)
 
 	var ctx context.Context
-	ctx, w.drain = context.WithCancel(context.Background())
+	ctx, w.drain = context.WithCancel(scale.With(context.Background(), f.Limits))
 	f.mu.Lock()
 	f.workers = append(f.workers, w)
 	f.mu.Unlock()

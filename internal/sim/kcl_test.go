@@ -25,6 +25,14 @@ type sighting struct {
 	since   time.Time
 }
 
+// A kclTable says that it has KCL's layout.
+type kclTable struct{ refresher.Store }
+
+func (t kclTable) Open(ctx context.Context, kinds ...refresher.Kind) (refresher.Traits, error) {
+	_, err := t.Store.Open(ctx, kinds...)
+	return refresher.Traits{KCL: true}, err
+}
+
 var leaseSpace = refresher.Space{Kind: refresher.Leases, Group: "default"}
 
 func (s *sim) runKCL(ctx context.Context) {

@@ -59,6 +59,8 @@ func (l *ledger) served(by *fleet.Worker, c faulty.Call) {
 		if c.Old.Worker != nil || c.Next.Worker != nil {
 			l.rosterWrite(by, c)
 		}
+	case refresher.Orders:
+		reached.mark("an order was written")
 	case refresher.Leases:
 		if by.ID == operatorID {
 			l.rewound(c.Next)

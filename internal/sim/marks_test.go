@@ -23,7 +23,8 @@ var reached = marks{counts: map[string]int{
 	"KCL stole a lease": 0, "KCL took an expired lease": 0, "a lease was stolen from KCL": 0, "a trade was published": 0,
 	"a lease was named and not worked on": 0, "joiners came together": 0, "an asker died": 0,
 	"a reset was completed": 0, "a reset was resumed": 0, "a drained worker stood by": 0,
-	"a holder named its children": 0,
+	"a holder named its children": 0, "a worker changed its prefixes": 0, "an order was written": 0,
+	"an expired key was offered to be forgotten": 0,
 }}
 
 func (m *marks) mark(what string) {
@@ -38,7 +39,7 @@ func (m *marks) mark(what string) {
 func (m *marks) require(t *testing.T) {
 	for what, n := range m.counts {
 		// A hundred runs could miss these by chance.
-		rare := what == "a trade was published" || what == "a drained worker stood by"
+		rare := what == "a trade was published" || what == "a drained worker stood by" || strings.HasPrefix(what, "an expired key")
 		if n == 0 && (!rare || *runs >= 1000) {
 			t.Errorf("in no run did this happen: %s", what)
 		}

@@ -23,8 +23,9 @@ const operatorID = "operator"
 // An operator resets the group and drains workers, over the faulty network.
 type operator struct {
 	*sim
-	dice *dice
-	busy atomic.Int32
+	rewrote atomic.Bool // a lease has been written since the group was paused
+	dice    *dice
+	busy    atomic.Int32
 	// plan is the reset being applied. Every attempt at it has the same checkpoints.
 	plan atomic.Pointer[admin.Plan]
 }
@@ -124,6 +125,10 @@ func (o *operator) served(by *fleet.Worker, c faulty.Call) {
 			o.T.Errorf("reset: the operator writes %s while the group is running", c.Key)
 		}
 		o.work.rewind(c.Next)
+		o.rewrote.Store(true)
+	case c.Old.Fields[refresher.FieldReset] == "" && c.Next.Fields[refresher.FieldReset] != "":
+		o.rewrote.Store(false)
+	case c.Key == refresher.GroupKey && !o.rewrote.Load(): // one that has written no lease may be withdrawn
 	case c.Old.Fields[refresher.FieldReset] != "" && c.Next.Fields[refresher.FieldReset] == "":
 		reached.mark("a reset was completed")
 		for key, holder := range o.Holders() {

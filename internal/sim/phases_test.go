@@ -32,19 +32,28 @@ func (s *sim) chaos() {
 	resets, drains := s.operator.dice.odds(0.3), s.operator.dice.odds(0.4)
 	if s.script.odds(0.4) && s.Options.Renewal == renewer.PerLease {
 		wg.Go(func() { s.runKCL(ctx) })
-	} else if resets { // KCL would not pause
+	} else if resets && !s.shardLike { // KCL would not pause, and an expired key cannot be read again
 		s.operator.repeat(ctx, s.operator.reset)
 	}
-	if drains && !s.pooled {
+	if drains {
 		s.operator.repeat(ctx, s.operator.drain)
 	}
 	gap, length := pick(s.script, s.d/4, s.d, 3*s.d), 12*s.d
 	if s.Options.BalanceByLoad { // trades need steady loads
 		gap, length = 6*s.d, 40*s.d
 	}
+	events := []func(){s.join, s.drain, s.crash, s.restart, s.twin, s.freeze, s.cutOff, s.cutOff, s.reshard}
+	if s.shardLike {
+		events = append(events, s.reshard, s.expireKey)
+	} else {
+		events = append(events, s.dropOrRestoreKey)
+	}
+	if s.pooled {
+		events = append(events, s.changePrefixes, s.changePrefixes)
+	}
 	for end := time.Now().Add(length); time.Now().Before(end); {
 		time.Sleep(s.script.between(0, gap))
-		pick(s.script, s.join, s.drain, s.crash, s.restart, s.twin, s.freeze, s.cutOff, s.cutOff, s.reshard, s.dropOrRestoreKey)()
+		pick(s.script, events...)()
 	}
 }
 
@@ -88,6 +97,35 @@ func (s *sim) twin() {
 	s.live = s.live[:len(s.live)-1]
 	time.Sleep(lasts)
 	pick(s.script, twin.Drain, twin.Crash)()
+}
+
+// changePrefixes moves a worker to another pool. In one of them it has no key to work on.
+func (s *sim) changePrefixes() {
+	n, prefixes := pick(s.script, s.live...), pick(s.script, []string{"k"}, []string{"k", "unused"}, []string{"unused"})
+	s.Note("%s changes its prefixes to %q", n.Name, prefixes)
+	reached.mark("a worker changed its prefixes")
+	check.OK(s.T, n.SetKeyPrefixes(prefixes...))
+	n.prefixes = prefixes
+}
+
+// keepOneOutOfScope gives the keys back to every worker but, for a while, one. That one must give up all that it holds.
+func (s *sim) keepOneOutOfScope() {
+	var idle *node
+	for _, n := range s.live {
+		switch {
+		case !s.pooled || slices.Contains(n.prefixes, "k"):
+		case idle == nil:
+			idle = n
+		default:
+			check.OK(s.T, n.SetKeyPrefixes("k"))
+		}
+	}
+	if idle != nil {
+		s.Await("even and still: leases out of scope are given up", 6*s.d, func() bool {
+			return s.counts()[slices.Index(s.live, idle)] == 0
+		})
+		check.OK(s.T, idle.SetKeyPrefixes("k"))
+	}
 }
 
 func (s *sim) freeze() {
@@ -142,11 +180,15 @@ func (s *sim) replaceGivenUp() {
 func (s *sim) limp() {
 	s.heal()
 	s.operator.finish()
+	if s.pooled {
+		s.operator.undrainAll() // the checks know only of one pool's rule for standing by
+	}
 	time.Sleep(s.d)
 	s.Await("start-ups to be over", 3*s.d, func() bool {
 		return !slices.ContainsFunc(s.live, func(n *node) bool { return !n.joined() && !n.Stopped() })
 	})
 	s.replaceGivenUp()
+	s.keepOneOutOfScope()
 	if s.script.odds(0.5) {
 		return
 	}

@@ -48,7 +48,10 @@ type sim struct {
 	d       time.Duration
 	unequal bool // workers have weights and maximums
 	pooled  bool // workers have one of two sets of prefixes, which both cover every key
-	mix     faultMix
+	large   bool // above two workers, only the leader lists
+	// shardLike keys never return, and go only once they are finished. They are in a KCL table.
+	shardLike bool
+	mix       faultMix
 
 	// live is touched by the script alone.
 	live   []*node
@@ -63,6 +66,8 @@ type sim struct {
 // A node is a worker, and what is wrong with it.
 type node struct {
 	*fleet.Worker
+	prefixes []string // those that it began with, in a run with pools
+
 	mu sync.Mutex
 	condition
 }
@@ -92,6 +97,11 @@ func newSim(f *fleet.Fleet, seed uint64) *sim {
 	s.unequal = s.script.odds(0.25)
 	s.operator = &operator{sim: s, dice: newDice(seed, 3)}
 	s.pooled = !s.unequal && seed%5 == 0
+	s.large = seed%3 == 0
+	s.shardLike = !s.unequal && seed%4 == 1 // weights have no effect beside KCL
+	if s.large {
+		f.Limits.Workers = 2
+	}
 	s.mix = drawMix(s.script)
 	s.ledger = newLedger(f)
 	s.work = work{handled: map[string]int{}, ends: map[string]int{}, parents: map[string][]string{}, healed: make(chan struct{})}
@@ -107,8 +117,8 @@ func newSim(f *fleet.Fleet, seed uint64) *sim {
 			s.operator.served(by, c)
 		}
 	}
-	f.Note("seed %d: D %v, per lease %v, by load %v, unequal %v, pooled %v, %+.2v",
-		seed, s.d, f.Options.Renewal == renewer.PerLease, f.Options.BalanceByLoad, s.unequal, s.pooled, s.mix)
+	f.Note("seed %d: D %v, per lease %v, by load %v, unequal %v, pooled %v, large %v, shard-like %v, %+.2v",
+		seed, s.d, f.Options.Renewal == renewer.PerLease, f.Options.BalanceByLoad, s.unequal, s.pooled, s.large, s.shardLike, s.mix)
 	return s
 }
 
@@ -132,7 +142,11 @@ func (s *sim) start(id string, exclusive bool) *node {
 			cfg.Weight, cfg.MaxLeases = weight, limit
 		}
 		if s.pooled {
-			cfg.KeyPrefixes, cfg.Discover = []string{"k", "unused"}[:1+s.joined%2], s.discover
+			n.prefixes = []string{"k", "unused"}[:1+s.joined%2]
+			cfg.KeyPrefixes, cfg.Discover = n.prefixes, s.discover
+		}
+		if s.shardLike {
+			cfg.Store, cfg.Forget = kclTable{cfg.Store}, s.forget
 		}
 	})
 	s.live = append(s.live, n)

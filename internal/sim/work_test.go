@@ -72,6 +72,25 @@ func (s *sim) dropOrRestoreKey() {
 	}
 }
 
+// expireKey takes the oldest key out of the set if it is finished, as a stream does with a closed shard.
+func (s *sim) expireKey() {
+	specs := s.Specs()
+	row, err := s.Rows(refresher.Leases).Get(context.Background(), specs[0].Key)
+	if err == nil && row.Finished() {
+		s.Note("%s expires", row.Key)
+		s.SetSpecs(specs[1:]...)
+	}
+}
+
+// forget keeps every row, because the network may repeat the request that created it.
+func (s *sim) forget(key string, last coordinator.Progress) bool {
+	if !last.Finished() {
+		s.T.Errorf("no loss: %s is taken to have left the stream unread", key)
+	}
+	reached.mark("an expired key was offered to be forgotten")
+	return false
+}
+
 // handle checks promise 3, and reports whether the record exists.
 func (s *sim) handle(n *node, key string, record int) bool {
 	w := &s.work
