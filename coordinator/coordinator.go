@@ -19,7 +19,7 @@ import (
 	"github.com/shardlease/shardlease/taker"
 )
 
-// How long a stopping worker tries to store its last progress.
+// A stopping worker tries for at least this long to store its last progress.
 const leaveTimeout = 10 * time.Second
 
 // A Coordinator is one worker.
@@ -137,7 +137,9 @@ func (c *Coordinator) rejoin(ctx context.Context) error {
 func (c *Coordinator) leave(ctx context.Context, notes *notes) error {
 	c.host.stopAll()
 	stuck := c.host.overrunError()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+	// A release that follows a write of unknown outcome takes three calls.
+	timeout := max(leaveTimeout, 3*c.renewer.Config().CallTimeout())
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
 	if err := c.renewer.Leave(ctx); err != nil {
 		return errors.Join(stuck, fmt.Errorf("leaving the group, so the last progress may not be stored: %w", err))

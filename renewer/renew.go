@@ -47,8 +47,16 @@ func (r *Renewer) Run(ctx context.Context) {
 func (r *Renewer) heartbeat(ctx context.Context, in *incarnation) {
 	const problem = "cannot renew the worker lease"
 	defer r.board.Report(problem, "", nil)
+	// A renewal that is under way when ctx ends may finish. If it were cancelled, the
+	// next write would need two more replies to learn its outcome, and might be too late.
+	writing, stopWriting := context.WithCancel(in.term.Context())
+	defer stopWriting()
+	defer context.AfterFunc(ctx, func() {
+		pace.Sleep(writing, r.cfg.CallTimeout())
+		stopWriting()
+	})()
 	for in.term.Err() == nil && r.unpublished.Wait(ctx, r.untilRenewal(in)) {
-		err := r.renewWorker(ctx, in)
+		err := r.renewWorker(writing, in)
 		if ctx.Err() != nil {
 			return
 		}
@@ -70,17 +78,15 @@ func (r *Renewer) untilRenewal(in *incarnation) time.Duration {
 func (r *Renewer) retryGap() time.Duration { return r.cfg.CallTimeout() / 20 }
 
 // renewDuring renews the worker lease during a step of joining or leaving, which a slow store can make outlast it.
-// It waits for a renewal that is under way, or the next write would first have to find out what became of it.
+// Like the heartbeat, it lets a renewal finish that is under way.
 func (r *Renewer) renewDuring(ctx context.Context, in *incarnation, step func() error) error {
 	stepping, stepped := context.WithCancel(ctx)
 	var renewing sync.WaitGroup
 	defer renewing.Wait()
 	defer stepped()
 	renewing.Go(func() {
-		for in.term.Err() == nil && pace.Sleep(stepping, r.untilRenewal(in)) {
-			if r.renewWorker(ctx, in) != nil {
-				pace.Sleep(stepping, r.retryGap())
-			}
+		for in.term.Err() == nil && pace.Sleep(stepping, max(r.untilRenewal(in), r.retryGap())) {
+			_ = r.renewWorker(ctx, in) // if this keeps failing, the term ends
 		}
 	})
 	return step()
