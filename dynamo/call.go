@@ -44,10 +44,6 @@ func call[In, Out any](
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	s.cfg.Metrics.Add(metrics.DynamoDBCalls, metrics.Labels{Operation: operation}, 1)
-	// The connection of the earlier request may be dead, and then so may all that are as old.
-	if overlap.IsRepeat(ctx) {
-		s.connections.CloseIdleConnections()
-	}
 	out, err := api(ctx, in, append(options, briskly, func(o *dynamodb.Options) {
 		o.Region, o.HTTPClient = s.region(table), smithyhttp.ClientDoFunc(s.exchange)
 	})...)
@@ -73,6 +69,12 @@ func read[In, Out any](
 
 // exchange makes an HTTP request on the store's own connections.
 func (s *Store) exchange(request *http.Request) (*http.Response, error) {
+	// The connection of the earlier request may be dead, and then so may all that are as old.
+	// An HTTP/2 connection is still in use by that request, so only Close keeps later ones off it.
+	if overlap.IsRepeat(request.Context()) {
+		s.connections.CloseIdleConnections()
+		request.Close = true
+	}
 	reply, err := s.connections.Do(request)
 	if err != nil {
 		return nil, err

@@ -48,10 +48,14 @@ type fleet struct {
 }
 
 func withFleet(t *testing.T, shards int, options consumer.Options, test func(*fleet)) {
+	withFleetOn(t, fakenet.HTTP1, shards, options, test)
+}
+
+func withFleetOn(t *testing.T, protocol fakenet.Protocol, shards int, options consumer.Options, test func(*fleet)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fleet{T: t, options: options, server: fakedynamo.InMemory(), handled: map[string]bool{}}
 		f.options.Logger, f.options.Metrics = zap.NewNop(), &f.metrics
-		f.network = fakenet.New(t, fakenet.HTTP1, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		f.network = fakenet.New(t, protocol, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if strings.HasSuffix(r.Header.Get("X-Amz-Target"), "UpdateItem") {
 				f.writes.Add(1)
 			}
@@ -79,26 +83,16 @@ func (f *fleet) store() *dynamo.Store {
 	return dynamo.New(dynamodb.NewFromConfig(f.network.Config()), dynamo.Config{Table: fleetTable})
 }
 
-type worker struct {
-	*consumer.Consumer
-	// stop returns what Run did.
-	stop func() error
-}
-
-func (f *fleet) start(id string) worker {
+// start runs a worker until the test ends.
+func (f *fleet) start(id string) *consumer.Consumer {
 	cfg := consumer.Config{Store: f.store(), Source: f.stream, Options: f.options, Handler: f.handle}
 	cfg.WorkerID = id
 	c, err := consumer.New(cfg)
 	check.OK(f, err)
-	ctx, cancel := context.WithCancel(f.Context())
 	result := make(chan error, 1)
-	go func() { result <- c.Run(ctx) }()
-	stop := sync.OnceValue(func() error {
-		cancel()
-		return <-result
-	})
-	f.Cleanup(func() { _ = stop() }) // a test that cares has looked
-	return worker{c, stop}
+	go func() { result <- c.Run(f.Context()) }()
+	f.Cleanup(func() { check.OK(f, <-result) })
+	return c
 }
 
 func (f *fleet) handle(_ context.Context, batch consumer.Batch) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/shardlease/shardlease/dynamo"
 	"github.com/shardlease/shardlease/internal/batch"
 	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/fakenet"
 	"github.com/shardlease/shardlease/landlord"
 	"github.com/shardlease/shardlease/machineid"
 	"github.com/shardlease/shardlease/refresher"
@@ -37,6 +38,17 @@ func TestNoLeaseIsLostWhenEveryConnectionFallsSilent(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A proxy may speak HTTP/2. All calls then share a connection, which is never idle.
+func TestNoLeaseIsLostWhenASharedConnectionFallsSilent(t *testing.T) {
+	withFleetOn(t, fakenet.HTTP2, 2, consumer.Options{}, func(f *fleet) {
+		f.start("a")
+		time.Sleep(3 * time.Second) // until just before a renewal
+		f.network.Silence()
+		f.checkpointsMoveWithin(defaultDuration)
+		f.checkNothingLost()
+	})
 }
 
 func TestGroupStartsRunsAndHandsOverWhenEveryReplyIsLate(t *testing.T) {

@@ -102,9 +102,11 @@ func (s *Store) probe(ctx context.Context, at layout.Location, withWrites bool) 
 		tries = append(tries, writes...)
 	}
 	return batch.Each(tries, func(try func() error) error {
-		if err := try(); !errors.Is(err, refresher.ErrConflict) {
-			return err
+		err := try()
+		// A throttle is no denial, and must not keep a worker from joining a table that is short of capacity.
+		if errors.Is(err, refresher.ErrConflict) || errors.Is(err, refresher.ErrThrottled) {
+			return nil
 		}
-		return nil
+		return err
 	})
 }

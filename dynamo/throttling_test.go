@@ -29,3 +29,12 @@ func TestEveryShardHasItsTurnOnATableThatIsTooSmall(t *testing.T) {
 		check.Is(f, w.Health()[0].Err, refresher.ErrThrottled)
 	})
 }
+
+func TestStoreOpensOnATableThatHasNoWriteCapacityLeft(t *testing.T) {
+	withFleet(t, 0, consumer.Options{}, func(f *fleet) {
+		f.server.Provision(fleetTable, 1000, 1)
+		_, err := f.store().Open(f.Context())
+		check.OK(f, err)
+		check.Equal(f, "it was throttled", f.server.TakeUsage(fleetTable).Throttled > 0, true)
+	})
+}
