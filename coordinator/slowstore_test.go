@@ -184,3 +184,15 @@ func TestGroupStartsAndHandsOverOnATableThatIsTooSmall(t *testing.T) {
 		checkNoneLost(f)
 	})
 }
+
+func TestReleasesLeaveRoomForRenewalsOnATableThatIsTooSmall(t *testing.T) {
+	for _, rate := range []int{1, 2, 4} {
+		fleet.Run(t, 20*rate, func(f *fleet.Fleet) {
+			w := f.Start("a")
+			f.AwaitCounts(d, 20*rate)
+			w.Store.Set((&smallTable{rate: rate}).serve)
+			w.Drain()
+			check.OK(f.T, w.Wait())
+		})
+	}
+}

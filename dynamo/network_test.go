@@ -40,6 +40,26 @@ func TestNoLeaseIsLostWhenEveryConnectionFallsSilent(t *testing.T) {
 	}
 }
 
+func TestRequestIsRepeatedOnANewConnection(t *testing.T) {
+	withFleet(t, 0, consumer.Options{}, func(f *fleet) {
+		store := open(f.T, dynamodb.NewFromConfig(f.network.Config()), dynamo.Config{Table: fleetTable})
+		rows := refresher.New(store, leases, 600*time.Millisecond)
+		row, err := rows.Create(f.Context(), refresher.Lease{Key: "k", Owner: "a"})
+		check.OK(f, err)
+		get := func(int) error {
+			_, err := rows.Get(f.Context(), "k")
+			return err
+		}
+		for _, call := range []func() error{func() error { return get(0) }, func() error { return row.Renew(f.Context()) }} {
+			check.OK(f, batch.Each(make([]int, 16), get)) // which leaves as many connections open
+			f.network.Silence()
+			start := time.Now()
+			check.OK(f, call())
+			check.Equal(f, "time taken", time.Since(start).Round(100*time.Millisecond), 100*time.Millisecond)
+		}
+	})
+}
+
 // A proxy may speak HTTP/2. All calls then share a connection, which is never idle.
 func TestNoLeaseIsLostWhenASharedConnectionFallsSilent(t *testing.T) {
 	withFleetOn(t, fakenet.HTTP2, 2, consumer.Options{}, func(f *fleet) {

@@ -3,6 +3,7 @@ package refresher
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sort"
 	"sync"
@@ -34,6 +35,7 @@ type queue struct {
 	running   int
 	gap       time.Duration
 	lastSent  time.Time
+	stretch   float64 // of the gap after that
 	timer     *time.Timer
 	lastEmpty time.Time // the latest time at which nothing was waiting
 	throttle  error     // the latest
@@ -109,15 +111,17 @@ func (q *queue) admit() {
 		// Another program may be what exhausts the table, and then slowing down would not help.
 		// Moves are few, so they keep up a fair rate even so.
 		if next.written.IsZero() {
-			gap = min(gap, q.timeout/20)
+			gap = min(gap, q.timeout/10)
 		}
-		if wait := gap - time.Since(q.lastSent); wait > 0 {
+		if wait := time.Duration(q.stretch*float64(gap)) - time.Since(q.lastSent); wait > 0 {
 			q.admitAfter(wait)
 			return
 		}
 		q.waiting = q.waiting[1:]
 		q.running++
 		q.lastSent, next.gap = time.Now(), q.gap
+		// Evenly spaced writes could take each unit of capacity just as it is freed, and leave none for a renewal.
+		q.stretch = 0.5 + rand.Float64()
 		close(next.admitted)
 	}
 }
