@@ -46,9 +46,9 @@ func key(partition, sort string) layout.Item {
 	return layout.Item{"p": layout.Text(partition), "k": layout.Text(sort)}
 }
 
-// item is a little under so many KB.
-func item(partition, sort string, kilobytes int) layout.Item {
-	it := key(partition, sort)
+// item has the sort key 1, and is a little under so many KB.
+func item(partition string, kilobytes int) layout.Item {
+	it := key(partition, "1")
 	it["v"] = layout.Text(strings.Repeat("x", kilobytes<<10-20))
 	return it
 }
@@ -93,7 +93,7 @@ func code(err error) string {
 func TestProvisionedTableBillsFailedConditionsAndThrottles(t *testing.T) {
 	withRig(t, func(r rig) {
 		r.server.Provision(r.table, 1, 5)
-		check.OK(r, r.put(item("a", "1", 3)))
+		check.OK(r, r.put(item("a", 3)))
 		_, err := r.client.DeleteItem(r.ctx, &dynamodb.DeleteItemInput{
 			TableName: &r.table, Key: key("a", "1"), ConditionExpression: aws.String("attribute_not_exists(p)"),
 		})
@@ -114,7 +114,7 @@ func TestProvisionedTableBillsFailedConditionsAndThrottles(t *testing.T) {
 func TestOnDemandTableThrottlesAHotPartitionKeyAlone(t *testing.T) {
 	withRig(t, func(r rig) {
 		for range 3 {
-			check.OK(r, r.put(item("hot", "1", 400)))
+			check.OK(r, r.put(item("hot", 400)))
 		}
 		throttled, _ := errors.AsType[*types.ThrottlingException](r.put(key("hot", "2")))
 		check.Equal(r, "reason", *throttled.ThrottlingReasons[0].Reason, "TableWriteKeyRangeThroughputExceeded")
@@ -137,7 +137,7 @@ func TestOnlyEventualReadsAreStaleAndOnlyForAWhile(t *testing.T) {
 		}
 		check.OK(r, r.put(key("a", "1")))
 		time.Sleep(time.Second)
-		check.OK(r, r.put(item("a", "1", 1)))
+		check.OK(r, r.put(item("a", 1)))
 		check.Equal(r, "consistent", staleReads(true), 0)
 		check.Equal(r, "eventual", staleReads(false), 2)
 		time.Sleep(time.Second)
@@ -148,7 +148,7 @@ func TestOnlyEventualReadsAreStaleAndOnlyForAWhile(t *testing.T) {
 func TestPagesAreCutShortOrEmptyAndMissNothing(t *testing.T) {
 	withRig(t, func(r rig) {
 		for n := range 10 {
-			check.OK(r, r.put(item(fmt.Sprint(n), "1", 110)))
+			check.OK(r, r.put(item(fmt.Sprint(n), 110)))
 		}
 		check.OK(r, r.put(key("z", "1")))
 		lengths := map[int]bool{}
@@ -194,7 +194,7 @@ func TestRequestsPastALimitAreRefused(t *testing.T) {
 			many = append(many, key("a", fmt.Sprint(n)))
 		}
 		for words, err := range map[string]error{
-			"item is too large":     r.put(item("a", "1", 401)),
+			"item is too large":     r.put(item("a", 401)),
 			"key p has 0 bytes":     r.put(key("", "1")),
 			"key k has 1025 bytes":  r.put(key("a", strings.Repeat("k", 1025))),
 			"#p is unused":          conditional("attribute_not_exists(#pp)", map[string]string{"#p": "p", "#pp": "p"}),
