@@ -17,6 +17,7 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/connections"
 	"github.com/shardlease/shardlease/internal/fakedynamo"
 	"github.com/shardlease/shardlease/internal/fakenet"
 	"github.com/shardlease/shardlease/internal/layout"
@@ -35,7 +36,7 @@ func withRig(t *testing.T, test func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := rig{T: t, ctx: t.Context(), server: fakedynamo.InMemory()}
 		cfg := fakenet.New(t, fakenet.HTTP1, r.server).Config()
-		cfg.RetryMaxAttempts = 1
+		cfg.RetryMaxAttempts, cfg.HTTPClient = 1, connections.New(cfg.HTTPClient)
 		r.client = dynamodb.NewFromConfig(cfg)
 		r.table = testserver.CreateTable(t, r.client, "p", "k")
 		test(r)
