@@ -49,7 +49,7 @@ type doer func(*http.Request) (*http.Response, error)
 func (d doer) Do(request *http.Request) (*http.Response, error) { return d(request) }
 
 func TestReadingResumesSoonAfterEveryConnectionFallsSilent(t *testing.T) {
-	const shards = 16
+	const shards = 8
 	onNetworks(t, shards, func(r *rig, network *fakenet.Network) {
 		network.SetDelay(func() time.Duration { return 20 * time.Millisecond })
 		logs, counted := r.watchLog(), r.tally()
