@@ -19,7 +19,7 @@ const (
 	sendTimeout = 20 * time.Second
 	// A link is expected to be as slow as it has been within this time.
 	linkMemory = 30 * time.Second
-	// Over HTTP/2 a reply can queue behind those of other calls. It gets this long while they are arriving.
+	// Over HTTP/2 a reply can queue behind those of other calls. It gets this much longer while they are arriving.
 	queuePatience = 30 * time.Second
 )
 
@@ -62,7 +62,7 @@ func (l *link) silenceLimit(p patience) time.Duration {
 		limit = max(limit, p.pause+2*l.delay)
 	}
 	if time.Since(l.sharedAt) < p.least/2 {
-		limit = max(limit, queuePatience)
+		limit += queuePatience
 	}
 	return limit
 }
