@@ -40,7 +40,8 @@ type cursor struct {
 	// atEdge is set while it reads the oldest records there are, having chosen to
 	// start there or said that it had to. Losing those as it goes is no news.
 	atEdge bool
-	// fromOldest is set if it started at the oldest record, and has delivered none yet.
+	// fromOldest is set if it has delivered nothing since it started at the oldest record, or at a
+	// time, which Kinesis moves up to that record if need be. It then cannot be stranded.
 	fromOldest bool
 	// stranded asks for a new iterator or subscription, at the oldest record.
 	stranded bool
@@ -83,7 +84,7 @@ func (c *cursor) checkRetention(ctx context.Context) {
 // start returns where to ask Kinesis to begin. That may be early, since page drops what was read.
 func (c *cursor) start() types.StartingPosition {
 	start := c.startingPosition()
-	c.resumed, c.fromOldest = c.at, start.Type == types.ShardIteratorTypeTrimHorizon
+	c.resumed, c.fromOldest = c.at, start.SequenceNumber == nil
 	c.stranded, c.stalled = false, time.Time{}
 	return start
 }

@@ -47,7 +47,7 @@ type recordsDecoder struct {
 	smithyhttp.ClientProtocol
 	allowed *allowance.Allowance
 	records []consumer.Record
-	// bodySize is that of the reply, or the most that it can be, even if it was not read.
+	// bodySize is that of the reply, or a guess at it, even if it was not read.
 	bodySize int64
 
 	data []byte
@@ -77,25 +77,30 @@ func (r *recordsDecoder) DeserializeResponse(
 
 // readBody reads no more of a reply than there is room for.
 func (r *recordsDecoder) readBody(ctx context.Context, resp *smithyhttp.Response, body *bytes.Buffer) error {
+	// A reply of unknown length is read as far as there is room, which is doubled whenever it goes on.
 	size := resp.ContentLength
 	if size < 0 {
-		// If a reply of unknown length goes on past the room for it, it may be of the largest size.
-		_, err := io.CopyN(body, resp.Body, r.allowed.Covered()/replyCopies)
+		size = max(r.allowed.Covered()/replyCopies, bytes.MinRead)
+	}
+	for {
+		r.bodySize = min(size, maxBody)
+		if err := r.allowed.Cover(ctx, replyCopies*r.bodySize, replyPatience); err != nil {
+			_ = resp.Body.Close() // or the SDK would download the rest
+			return err
+		}
+		if resp.ContentLength >= 0 || size >= maxBody {
+			break
+		}
+		_, err := io.CopyN(body, resp.Body, size-int64(body.Len()))
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		size = maxBody
+		size *= 2
 	}
-	size = min(size, maxBody)
-	r.bodySize = size
-	if err := r.allowed.Cover(ctx, replyCopies*size, replyPatience); err != nil {
-		_ = resp.Body.Close() // or the SDK would download the rest
-		return err
-	}
-	body.Grow(int(size) - min(body.Len(), int(size)) + bytes.MinRead)
+	body.Grow(max(int(r.bodySize)-body.Len(), 0) + bytes.MinRead)
 	_, err := body.ReadFrom(resp.Body)
 	return err
 }

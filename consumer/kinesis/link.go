@@ -86,6 +86,7 @@ type watch struct {
 
 	// These belong to whoever reads the reply.
 	shared   bool          // it came over HTTP/2
+	answered time.Time     // when its headers came
 	download time.Duration // the time spent waiting for its body
 
 	mu      sync.Mutex
@@ -123,6 +124,7 @@ func (w *watch) Do(request *http.Request) (*http.Response, error) {
 	w.beginWait()
 	reply, err := w.link.pool.Do(request)
 	w.shared = err == nil && reply.ProtoMajor >= 2
+	w.answered = time.Now()
 	w.endWait(err == nil)
 	if err != nil || reply.StatusCode != http.StatusOK {
 		w.unsent.Reset(sendTimeout) // the SDK may try again

@@ -134,6 +134,8 @@ func TestPassingFaultIsRiddenOutQuietlyAndALastingOneIsReported(t *testing.T) {
 	for name, fault := range map[string]doer{
 		"500":       status(500, `{"__type":"InternalFailure"}`),
 		"503":       status(503, `<html>Service Unavailable</html>`),
+		"408":       status(408, ""),
+		"429":       status(429, ""),
 		"cut short": status(200, `{"Records":[`),
 		"reset":     func(*http.Request) (*http.Response, error) { return nil, errors.New("connection reset by peer") },
 	} {

@@ -3,6 +3,7 @@ package kinesis
 import (
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -54,13 +55,17 @@ func (o *outage) extend(p patience) patience {
 // quietPeriod returns how long failures like this one go unreported.
 func quietPeriod(err error) time.Duration {
 	reply, answered := errors.AsType[*smithyhttp.ResponseError](err)
-	serverFault := answered && reply.HTTPStatusCode() >= http.StatusInternalServerError
+	status := 0
+	if answered {
+		status = reply.HTTPStatusCode()
+	}
+	timedOut := status == http.StatusRequestTimeout || strings.HasPrefix(code(err), "RequestTimeout")
 	switch code := code(err); {
 	case refresher.Permanent(err):
 		return 0
-	case errors.Is(err, refresher.ErrThrottled), code == inUse:
+	case errors.Is(err, refresher.ErrThrottled), code == inUse, status == http.StatusTooManyRequests:
 		return throttlePatience
-	case serverFault, code == "InternalFailureException", code == "":
+	case status >= http.StatusInternalServerError, timedOut, code == "InternalFailureException", code == "":
 		return faultPatience
 	}
 	return 0

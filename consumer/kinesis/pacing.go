@@ -2,6 +2,7 @@ package kinesis
 
 import (
 	"cmp"
+	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -17,7 +18,11 @@ const (
 	// Calls do not arrive as evenly as they are sent, so they are this much further apart than the limits ask.
 	margin = 0.02
 	// Each throttle adds yieldStep to the time between calls, and each reply takes yieldDecay off again.
-	yieldStep, yieldDecay, maxYield = 0.5, 0.02, 1.5
+	// Even at maxYield a reader is faster than the 1 MiB a second that its shard can be written at.
+	yieldStep, yieldDecay, maxYield = 0.3, 0.05, 0.7
+	// A call is compared with so many earlier ones, to tell by how much it was held up. Beyond
+	// maxHoldUp that is more likely the time that Kinesis took over a larger reply.
+	callsCompared, maxHoldUp = 8, 50 * time.Millisecond
 
 	// Until the size of its records is known, a shard is asked for few. Even at 1 MiB
 	// each, this many fit the room that is reserved for them, and take the shard only two seconds.
@@ -29,6 +34,8 @@ const (
 	// A reply shuts out the shard's other readers, and its next holder, for as long as
 	// it would take at shardRate. It should be no longer than this without need.
 	usualTurn = 500 * time.Millisecond
+	// Readers that share a shard take longer turns, since each change of turn can cost a throttle and its pause.
+	sharedTurn = 3 * time.Second
 
 	// On a slow link, replies are sized to arrive in this time.
 	downloadTime = 3 * time.Second
@@ -50,6 +57,9 @@ type pacer struct {
 	turn time.Duration
 	// prompt is set if that wish came at once, so that it is the shard and not the handler that sets the pace.
 	prompt bool
+	// latencies are the times from the latest calls to the start of their replies.
+	// They begin as zero, so that until the usual latency is known every call counts as held up.
+	latencies [callsCompared]time.Duration
 }
 
 func timeToServe(bytes int64) time.Duration { return time.Duration(bytes) * time.Second / shardRate }
@@ -72,7 +82,11 @@ func (p *pacer) limit(size recordSize, pageSize int64, interval time.Duration) i
 		least = min(least, catchUpRecords)
 	}
 	fair := max(pageSize/size.inMemory, least)
-	useful := servedIn(max(usualTurn, interval, 2*p.turn)) / size.inStream
+	turn := max(usualTurn, interval, 2*p.turn)
+	if p.yield > 0 {
+		turn = max(turn, sharedTurn)
+	}
+	useful := servedIn(turn) / size.inStream
 	carried := p.mostToCarry()/size.inStream + 1
 	return max(min(fair, useful, carried, maxRecords), 1)
 }
@@ -92,6 +106,14 @@ func (p *pacer) noteReply(bytes int64, download time.Duration) {
 		p.carried = min(p.carried, int64(float64(bytes)*downloadTime.Seconds()/download.Seconds())+1)
 	}
 	p.shared.Store(p.carried)
+}
+
+// holdUp is given a call's latency, and returns how much later than usual it may have reached Kinesis.
+// The shard's limit counts from then, so a next call that went through quickly would come too early.
+func (p *pacer) holdUp(latency time.Duration) time.Duration {
+	copy(p.latencies[1:], p.latencies[:])
+	p.latencies[0] = latency
+	return min(latency-slices.Min(p.latencies[:]), maxHoldUp)
 }
 
 func (p *pacer) noteThrottle() { p.yield = min(p.yield+yieldStep, maxYield) }

@@ -2,6 +2,8 @@ package kinesis_test
 
 import (
 	"context"
+	"io"
+	"net/http"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -68,7 +70,7 @@ func TestTwoGroupsThatAreBehindLeaveRoomForEachOther(t *testing.T) {
 		time.Sleep(15 * time.Second)
 		r.within("records of the first", first.records.Load(), 80, 260)
 		r.within("records of the second", second.records.Load(), 80, 260)
-		r.within("throttled calls", int64(r.Calls(fakekinesis.Throttled)), 1, 8)
+		r.within("throttled calls", int64(r.Calls(fakekinesis.Throttled)), 1, 14)
 	})
 }
 
@@ -120,4 +122,67 @@ func TestFullShardStaysCaughtUpThroughAHandoff(t *testing.T) {
 		}
 		r.within("longest pause in ms", counted.longestPause.Load()/1e6, 0, longest)
 	})
+}
+
+func TestCallsThatAreHeldUpOnTheirWayCauseNoThrottle(t *testing.T) {
+	polling(t, 1, func(r *rig) {
+		var calls atomic.Int64
+		r.through(func(request *http.Request) (*http.Response, error) {
+			time.Sleep(time.Duration(calls.Add(1)%3) * 20 * time.Millisecond)
+			return r.Do(request)
+		})
+		r.fillAll(1, 500, 50_000) // 42 records a second at the limit
+		counted := r.tally()
+		r.start()
+		time.Sleep(6 * time.Second)
+		r.within("records", counted.records.Load(), 210, 280)
+		check.Equal(r, "throttled calls", r.Calls(fakekinesis.Throttled), 0)
+	})
+}
+
+func TestAReaderThatIsThrottledNowAndThenOutrunsAFullShard(t *testing.T) {
+	polling(t, 1, func(r *rig) {
+		r.SetModel(fakekinesis.Bucket)
+		calls := 0
+		r.SetFault(func(operation string, _ fakekinesis.Request) string {
+			if calls++; operation == "GetRecords" && calls%8 == 0 {
+				return fakekinesis.Throttled
+			}
+			return ""
+		})
+		r.fillAll(1, 1000, 50_000) // a shard is written at 21 of these a second at most
+		counted := r.tally()
+		r.start()
+		time.Sleep(20 * time.Second)
+		r.within("records", counted.records.Load(), 25*20, 1000)
+	})
+}
+
+func TestRepliesOfUnknownLengthAreNotTakenForTheLargest(t *testing.T) {
+	const shards = 15
+	polling(t, shards, func(r *rig) {
+		r.through(func(request *http.Request) (*http.Response, error) {
+			reply, err := r.Do(request)
+			if err == nil {
+				reply.ContentLength, reply.Body = -1, slowBody{reply.Body}
+			}
+			return reply, err
+		})
+		counted := r.tally()
+		r.fillAll(shards, 1, 1000)
+		r.start()
+		time.Sleep(3 * time.Second)
+		r.fillAll(shards, 100, 1000)
+		time.Sleep(time.Second)
+		check.Equal(r, "records", counted.records.Load(), shards*101)
+	})
+}
+
+// A slowBody arrives at 2 MB a second.
+type slowBody struct{ io.ReadCloser }
+
+func (b slowBody) Read(buffer []byte) (int, error) {
+	n, err := b.ReadCloser.Read(buffer)
+	time.Sleep(time.Duration(n) * time.Second / 2e6)
+	return n, err
 }

@@ -169,6 +169,9 @@ func (p *poller) fetch(
 	}
 	bytes := streamBytes(records)
 	p.pacer.noteReply(bytes, w.download)
+	if !p.caughtUp {
+		p.lastCall = p.lastCall.Add(p.pacer.holdUp(max(w.answered.Sub(p.lastCall), 0)))
+	}
 	p.next = p.lastCall.Add(p.pacer.gap(bytes))
 	if len(decoder.records) > 0 && len(out.Records) > 0 {
 		p.plainDecoding = true

@@ -301,7 +301,7 @@ func TestAgedOutCheckpointIsReportedOnceAndReadingGoesOn(t *testing.T) {
 
 		r.cfg.Group = "new" // starting at the oldest record loses nothing
 		r.start()
-		r.expect(time.Minute, numbers(3, 3))
+		r.expect(2*time.Minute, numbers(3, 3)) // it crosses an empty day, beside the other group
 		check.Equal(r, "reports", strings.Count(r.lost(), "are gone"), 1)
 	})
 }

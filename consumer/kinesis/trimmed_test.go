@@ -1,10 +1,15 @@
 package kinesis_test
 
 import (
+	"bytes"
+	"io"
+	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/fakekinesis"
 )
@@ -47,4 +52,28 @@ func TestTrimmedKCLCheckpointOfABusyShardIsReportedAsALoss(t *testing.T) {
 			check.Equal(r, "reports", strings.Count(r.lost(), "are gone"), 1)
 		})
 	}
+}
+
+func TestAStartNearTheEdgeOfRetentionDeliversNothingFromBefore(t *testing.T) {
+	polling(t, 1, func(r *rig) {
+		r.put("0", 1)
+		time.Sleep(time.Minute)
+		r.cfg.From = consumer.At(time.Now())
+		time.Sleep(time.Hour)
+		r.put("0", 1)
+		time.Sleep(23*time.Hour - 3*time.Minute)
+		// The first reply has crossed hardly any of the empty stretch.
+		lag := regexp.MustCompile(`"MillisBehindLatest":856\d{5}`)
+		r.through(func(request *http.Request) (*http.Response, error) {
+			reply, err := r.Do(request)
+			if err != nil {
+				return nil, err
+			}
+			body, err := io.ReadAll(reply.Body)
+			reply.Body = io.NopCloser(bytes.NewReader(lag.ReplaceAll(body, []byte(`"MillisBehindLatest":86210000`))))
+			return reply, err
+		})
+		r.start()
+		r.expect(time.Minute, numbers(2, 2))
+	})
 }
