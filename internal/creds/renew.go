@@ -71,7 +71,7 @@ func (r *renewer) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	switch {
 	case held.HasKeys() && !held.CanExpire:
 		return r.cache.Retrieve(ctx)
-	case valid(held):
+	case next == nil, valid(held): // with no attempt, they were valid a moment ago
 		return held, nil
 	case hasSpareLife(held):
 		pace.Until(ctx, next.done, time.Until(next.began.Add(briefWait)))

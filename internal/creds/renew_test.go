@@ -233,3 +233,18 @@ func TestOnlyACacheIsWrapped(t *testing.T) {
 		check.Equal(t, "key", got.AccessKeyID, "test")
 	}
 }
+
+// This needs the real clock, which moves between two looks at it.
+func TestCredentialsThatExpireDuringACallAreNoFault(t *testing.T) {
+	for range 100 {
+		expires := time.Now().Add(time.Millisecond)
+		provider := creds.RenewEarly(aws.NewCredentialsCache(aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: "a", SecretAccessKey: "b", Source: "EC2RoleProvider", CanExpire: true, Expires: expires}, nil
+		})))
+		for time.Since(expires) < time.Millisecond/10 {
+			got, err := provider.Retrieve(t.Context())
+			check.OK(t, err)
+			check.Equal(t, "key", got.AccessKeyID, "a")
+		}
+	}
+}

@@ -188,9 +188,12 @@ func (b *builder) allow(sid, service string, resources []string, actions ...stri
 }
 
 func (b *builder) arns(of kind, names ...string) (arns []string) {
-	region := b.Region
-	if of == table {
+	region, account := b.Region, b.Account
+	switch of {
+	case table:
 		region = cmp.Or(b.tableRegion, region)
+	case key:
+		region, account = b.homeOfStreams()
 	}
 	for _, name := range names {
 		arn := name
@@ -198,10 +201,10 @@ func (b *builder) arns(of kind, names ...string) (arns []string) {
 			if !regionPattern.MatchString(region) {
 				b.refuse("region %q: the ARN of %s %q needs one, such as eu-west-1", region, of.name, name)
 			}
-			if !accountPattern.MatchString(b.Account) {
-				b.refuse("account %q: the ARN of %s %q needs its 12 digits", b.Account, of.name, name)
+			if !accountPattern.MatchString(account) {
+				b.refuse("account %q: the ARN of %s %q needs its 12 digits", account, of.name, name)
 			}
-			arn = fmt.Sprintf("arn:%s:%s:%s:%s:%s/%s", b.partition, of.service, region, b.Account, of.name, name)
+			arn = fmt.Sprintf("arn:%s:%s:%s:%s:%s/%s", b.partition, of.service, region, account, of.name, name)
 		}
 		if parts := arnPattern.FindStringSubmatch(arn); parts == nil || parts[2] != of.service || parts[5] != of.name || !of.pattern.MatchString(parts[6]) {
 			b.refuse("%s %.300q: it is neither the name nor the ARN of one", of.name, name)

@@ -361,3 +361,16 @@ func TestBadUsesAreRefused(t *testing.T) {
 		check.Is(t, err, refresher.ErrInvalid, want)
 	}
 }
+
+func TestAKeyIsLookedForWhereItsStreamIs(t *testing.T) {
+	const key, theirs = "1234abcd-12ab-34cd-56ef-1234567890ab", "999999999999"
+	for want, use := range map[string]iam.Use{
+		"eu-west-1:" + theirs: {Streams: []string{"arn:aws:kinesis:eu-west-1:" + theirs + ":stream/s"}},
+		"us-east-1:" + theirs: {Streams: []string{"s"}, StreamRole: "arn:aws:iam::" + theirs + ":role/reader", ForStreamRole: true},
+	} {
+		use.Table, use.Region, use.Account, use.KMSKeys = "leases", "us-east-1", account, []string{key}
+		policy, err := use.Policy()
+		check.OK(t, err)
+		check.Equal(t, "keys", policy.Statement[len(policy.Statement)-1].Resource, []string{"arn:aws:kms:" + want + ":key/" + key})
+	}
+}

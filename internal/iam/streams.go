@@ -115,3 +115,25 @@ func (b *builder) inCluster(resource string, pattern *regexp.Regexp, names ...st
 	slices.Sort(arns)
 	return slices.Compact(arns)
 }
+
+// homeOfStreams returns where the streams are, and so their keys. If they are in several
+// places it is the workers' own, and the keys of the others have to be given by ARN.
+func (b *builder) homeOfStreams() (region, account string) {
+	type place struct{ region, account string }
+	named := place{b.Region, b.Account}
+	if roleAccount, err := AccountOfRole(b.StreamRole); err == nil {
+		named.account = roleAccount
+	}
+	home := named
+	for i, stream := range b.Streams {
+		found := named
+		if parts := arnPattern.FindStringSubmatch(stream); parts != nil {
+			found = place{parts[3], parts[4]}
+		}
+		if i > 0 && found != home {
+			return b.Region, b.Account
+		}
+		home = found
+	}
+	return home.region, home.account
+}
