@@ -64,7 +64,8 @@ func (r review) check(e *entry) error {
 func (r review) withoutLeftovers(e *entry, streamStart refresher.Checkpoint) *entry {
 	at := e.checkpoint()
 	row, stored := r.stored.Find(e.Key)
-	if stored && samePlace(at, row.Checkpoint) {
+	// The row's place may itself come from an import of this file, which dropped idle_until.
+	if stored && samePlace(at, row.Checkpoint) && !at.IdleUntil.After(row.Checkpoint.IdleUntil) {
 		return e
 	}
 	// Workers store a start only as their stream has it, and with the time at which they did.

@@ -72,6 +72,7 @@ func TestACheckpointThatIsEditedBackReplaysEverythingAfterIt(t *testing.T) {
 					r.moveTable()
 				}
 				r.load(text)
+				r.load(text) // as when a script is run again
 				check.Equal(r, "pending", r.rows(refresher.Leases)[0].Pending, nil)
 				r.start()
 				check.Equal(r, "records and losses", r.news()+r.Losses(), c.want)
