@@ -202,6 +202,11 @@ func TestALongHistorySpacesListingsOutButDelaysNoFailover(t *testing.T) {
 		}
 		f.AwaitCounts(4*d, 3*ends/2, 3*ends/2)
 		workers[1].Crash()
-		f.AwaitCounts(d+2*poll, 3*ends)
+		// The first takes fail, so the plan has to be made again and again.
+		mended := time.Now().Add(d + 3*poll)
+		workers[0].Store.Set(faulty.FailIf(faulty.ErrInjected, func(c faulty.Call) bool {
+			return c.Writes() && c.Space.Kind == refresher.Leases && time.Now().Before(mended)
+		}))
+		f.AwaitCounts(2*d+2*poll, 3*ends)
 	})
 }

@@ -73,6 +73,7 @@ func (r *run) stop() {
 func (r *run) handOver() {
 	l, cancel := r.lease, r.cancel
 	told := time.Now()
+	l.renewer.Hurry(l.held)
 	if !l.listens.Load() {
 		cancel(ErrHandedOver)
 	}

@@ -196,3 +196,36 @@ func TestReleasesLeaveRoomForRenewalsOnATableThatIsTooSmall(t *testing.T) {
 		})
 	}
 }
+
+func TestRowsThatAreAlwaysThrottledStarveNoOthers(t *testing.T) {
+	fleet.Run(t, 16, func(f *fleet.Fleet) {
+		f.Handler = checkpointing
+		w := f.Start("a")
+		f.AwaitCounts(d, 16)
+		w.Store.Set(faulty.FailIf(refresher.ErrThrottled, func(c faulty.Call) bool { return c.Writes() && c.Key < fleet.Key(3) && c.Key >= k0 }))
+		time.Sleep(2 * time.Minute)
+		before := f.Stored(fleet.Key(9)).Checkpoint.Position
+		time.Sleep(90 * time.Second)
+		check.Equal(f.T, "the checkpoint has moved", f.Stored(fleet.Key(9)).Checkpoint.Position != before, true)
+		w.Store.Set(nil)
+	})
+}
+
+func TestAHandlerThatIsAskedForDoesNotWaitBehindOtherCheckpoints(t *testing.T) {
+	fleet.Run(t, 100, func(f *fleet.Fleet) {
+		f.Handler = func(ctx context.Context, lease *coordinator.Lease) error {
+			for !pace.Closed(lease.Asked()) && pace.Sleep(ctx, time.Second) {
+				_ = lease.Update(ctx, nil) // the next may succeed
+			}
+			return nil
+		}
+		w := f.Start("a")
+		f.AwaitCounts(d, 100)
+		w.Store.Set((&smallTable{rate: 2}).serve)
+		time.Sleep(3 * d)
+		f.Options.MaxLeases = 3
+		f.Start("b")
+		f.AwaitCounts(2*d, 3, 97)
+		w.Store.Set(nil)
+	})
+}

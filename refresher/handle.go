@@ -30,6 +30,12 @@ type Handle struct {
 	unanswered []version     // all expect current; guarded by sending
 	assignee   string        // whom a release has made the owner; guarded by sending
 
+	// place is the row's in the queue: when it was last written, or later. It is guarded by turn.
+	place  time.Time
+	failed bool // the latest call that queued did; guarded by turn
+	// hurried is closed once the row's writes hold up a handoff.
+	hurried chan struct{}
+
 	mu        sync.Mutex // taken to change current, and to read it without the turn
 	current   version
 	committed string // the id of the latest transaction that landed
@@ -100,15 +106,41 @@ func (h *Handle) write(ctx context.Context, p priority, change func(*Lease) erro
 }
 
 func (h *Handle) writeInTurn(ctx context.Context, c *call) error {
-	return holding(ctx, h.turn, func() error { return h.retry(ctx, c) })
+	return h.inTurn(ctx, func(place time.Time) error { return h.retry(ctx, c, place) })
+}
+
+// inTurn calls write with the turn, and gives it the row's place in the queue.
+func (h *Handle) inTurn(ctx context.Context, write func(place time.Time) error) error {
+	return holding(ctx, h.turn, func() error {
+		if sent := h.Sent(); sent.After(h.place) {
+			h.place = sent
+		}
+		err := write(h.place)
+		// One failure may be bad luck. A row that kept its place through more would starve the others.
+		if err != nil && h.failed {
+			h.place = time.Now()
+		}
+		h.failed = err != nil
+		return err
+	})
+}
+
+// Hurry puts the handle's writes, those that wait already too, at the front of the queue. It is
+// for a lease that is to be handed over, whose handler cannot return while it waits for one.
+func (h *Handle) Hurry() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !pace.Closed(h.hurried) {
+		close(h.hurried)
+	}
 }
 
 // retry makes attempts until one settles the call, or too many have failed.
-func (h *Handle) retry(ctx context.Context, c *call) error {
+// A write that is throttled keeps its place in the queue.
+func (h *Handle) retry(ctx context.Context, c *call, place time.Time) error {
 	backoff := pace.Backoff{Min: c.timeout / 200, Max: c.timeout / 20}
-	written := h.Sent() // so a write that is throttled keeps its place in the queue
 	for attempt := 1; ; attempt++ {
-		err := h.whenDue(ctx, c.priority, written, func() error {
+		err := h.whenDue(ctx, c.priority, place, func() error {
 			err := h.attempt(ctx, c)
 			if errors.Is(err, errEarlierLanded) {
 				return h.attempt(ctx, c) // on top of that one
@@ -117,6 +149,7 @@ func (h *Handle) retry(ctx context.Context, c *call) error {
 		})
 		if errors.Is(err, ErrThrottled) && c.priority == renewal {
 			backoff.Min = backoff.Max // it has no queue to space it out
+			h.refresher.renewalThrottled.Store(new(time.Now()))
 		}
 		if err == nil || Moved(err) || Permanent(err) || attempt >= maxAttempts || !backoff.Wait(ctx) {
 			return err
@@ -124,16 +157,16 @@ func (h *Handle) retry(ctx context.Context, c *call) error {
 	}
 }
 
-// whenDue calls send, with h.sending, once a write of this priority to a row last written then may go.
-func (h *Handle) whenDue(ctx context.Context, p priority, written time.Time, send func() error) error {
+// whenDue calls send, with h.sending, once a write of this priority and place in the queue may go.
+func (h *Handle) whenDue(ctx context.Context, p priority, place time.Time, send func() error) error {
 	alone := func() error { return holding(ctx, h.sending, send) }
 	switch p {
 	case renewal:
 		return holding(ctx, h.refresher.renewals, alone)
 	case move:
-		return h.refresher.writes.send(ctx, time.Time{}, alone)
+		return h.refresher.writes.send(ctx, time.Time{}, nil, alone)
 	default:
-		return h.refresher.writes.send(ctx, written, alone)
+		return h.refresher.writes.send(ctx, place, h.hurried, alone)
 	}
 }
 

@@ -24,7 +24,7 @@ func (h *Handle) Take(ctx context.Context, owner string) error {
 
 // Renew only raises the counter.
 func (h *Handle) Renew(ctx context.Context) error {
-	return h.retry(ctx, &call{renewal, h.refresher.timeout, h.ifOwned(func(*Lease) {})})
+	return h.retry(ctx, &call{renewal, h.refresher.timeout, h.ifOwned(func(*Lease) {})}, time.Time{})
 }
 
 // Publish renews a worker lease and replaces what it says.

@@ -28,7 +28,8 @@ const (
 // that capacity is left for renewals, which do not queue. Moves go first, since their leases stand
 // still meanwhile, and then the rows that were written longest ago, so that every row has its turn.
 type queue struct {
-	timeout time.Duration // of one write; the longest gaps are in proportion
+	timeout  time.Duration // of one write; the longest gaps are in proportion
+	yieldsTo *Refresher    // or nil
 
 	mu        sync.Mutex
 	waiting   []*ticket // in order
@@ -43,17 +44,22 @@ type queue struct {
 
 // A ticket is one write's place in a queue.
 type ticket struct {
-	written  time.Time // when the row was last written; zero for a move
+	written  time.Time // about when the row was last written; zero for a move
 	admitted chan struct{}
 	gap      time.Duration // the queue's, when it was admitted
 }
 
 // send calls write when its turn has come, and adjusts the pace to its outcome.
-func (q *queue) send(ctx context.Context, written time.Time, write func() error) error {
+// Once hurried is closed, which may be nil, the write counts as a move.
+func (q *queue) send(ctx context.Context, written time.Time, hurried <-chan struct{}, write func() error) error {
 	t := q.join(written)
 	select {
 	case <-t.admitted:
 	case <-ctx.Done():
+	case <-hurried:
+		if q.withdraw(t) {
+			return q.send(ctx, time.Time{}, nil, write)
+		}
 	}
 	err := context.Cause(ctx)
 	if err == nil {
@@ -74,6 +80,26 @@ func (q *queue) join(written time.Time) *ticket {
 	q.waiting = slices.Insert(q.waiting, place, t)
 	q.admit()
 	return t
+}
+
+// withdraw reports false if the ticket has been admitted.
+func (q *queue) withdraw(t *ticket) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	place := slices.Index(q.waiting, t)
+	if place >= 0 {
+		q.waiting = slices.Delete(q.waiting, place, place+1)
+	}
+	return place >= 0
+}
+
+// yielding reports whether the renewals that this queue is to leave room for have lately been throttled.
+func (q *queue) yielding() bool {
+	if q.yieldsTo == nil {
+		return false
+	}
+	at := q.yieldsTo.renewalThrottled.Load()
+	return at != nil && time.Since(*at) < q.timeout
 }
 
 func (q *queue) leave(t *ticket, err error) {
@@ -109,8 +135,8 @@ func (q *queue) admit() {
 	for len(q.waiting) > 0 && q.running < maxWrites {
 		next, gap := q.waiting[0], q.gap
 		// Another program may be what exhausts the table, and then slowing down would not help.
-		// Moves are few, so they keep up a fair rate even so.
-		if next.written.IsZero() {
+		// Moves are few, so they keep up a fair rate even so, unless that crowds the worker's renewals out.
+		if next.written.IsZero() && !q.yielding() {
 			gap = min(gap, q.timeout/10)
 		}
 		if wait := time.Duration(q.stretch*float64(gap)) - time.Since(q.lastSent); wait > 0 {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,6 +24,8 @@ type Refresher struct {
 	timeout  time.Duration
 	writes   queue
 	renewals chan struct{} // one token for each under way
+	// renewalThrottled is when a renewal last was, or nil.
+	renewalThrottled atomic.Pointer[time.Time]
 }
 
 // New returns a Refresher on an opened store. It gives up on a call after timeout.
@@ -35,6 +38,10 @@ func New(store Store, space Space, timeout time.Duration) *Refresher {
 
 // Backlog returns the store's [ErrThrottled] for as long as writes are held back because of it, and otherwise nil.
 func (r *Refresher) Backlog() error { return r.writes.backlog() }
+
+// YieldTo makes this space's writes slow down further while renewals in another are throttled.
+// It comes before any write.
+func (r *Refresher) YieldTo(other *Refresher) { r.writes.yieldsTo = other }
 
 // Get returns the latest version of a lease, or [ErrNotFound].
 func (r *Refresher) Get(ctx context.Context, key string) (Lease, error) {
@@ -72,7 +79,7 @@ func (r *Refresher) Create(ctx context.Context, lease Lease) (*Handle, error) {
 	lease.Counter, lease.WriteID = 0, newWriteID()
 
 	h := r.Handle(lease)
-	err := r.writes.send(ctx, time.Time{}, func() error {
+	err := r.writes.send(ctx, time.Time{}, nil, func() error {
 		ctx, cancel := context.WithTimeout(ctx, r.timeout)
 		defer cancel()
 		h.current.sent = time.Now()
@@ -87,7 +94,7 @@ func (r *Refresher) Create(ctx context.Context, lease Lease) (*Handle, error) {
 // Handle returns a handle whose first write expects the row to be as given.
 func (r *Refresher) Handle(lease Lease) *Handle {
 	return &Handle{
-		refresher: r, turn: make(chan struct{}, 1), sending: make(chan struct{}, 1),
+		refresher: r, turn: make(chan struct{}, 1), sending: make(chan struct{}, 1), hurried: make(chan struct{}),
 		current: version{lease: lease.Clone()},
 	}
 }

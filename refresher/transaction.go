@@ -15,8 +15,8 @@ func (h *Handle) Commit(ctx context.Context, progress Progress, tx Transaction) 
 	if err := progress.Check(); err != nil {
 		return err
 	}
-	return holding(ctx, h.turn, func() error {
-		return h.whenDue(ctx, routine, h.Sent(), func() error { return h.commit(ctx, progress, tx) })
+	return h.inTurn(ctx, func(place time.Time) error {
+		return h.whenDue(ctx, routine, place, func() error { return h.commit(ctx, progress, tx) })
 	})
 }
 

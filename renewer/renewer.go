@@ -66,6 +66,7 @@ func New(cfg Config) (*Renewer, error) {
 		identity: refresher.NewIdentity(cfg.WorkerID), current: notJoined(),
 	}
 	r.scope.Store(scope)
+	r.leases.YieldTo(r.roster)
 	return r, nil
 }
 

@@ -62,6 +62,13 @@ func (r *Renewer) Settle(ctx context.Context, tenure Tenure, writeID string) (st
 	return stored, err
 }
 
+// Hurry lets a lease's updates go ahead of the others', because a handoff waits for its handler.
+func (r *Renewer) Hurry(tenure Tenure) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	tenure.holding.handle.Hurry()
+}
+
 // SetLoad stores the load of a held lease.
 func (r *Renewer) SetLoad(ctx context.Context, tenure Tenure, load int64) error {
 	return r.write(tenure.holding, func(h *refresher.Handle) error { return h.SetLoad(ctx, load) })

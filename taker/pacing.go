@@ -35,6 +35,8 @@ type pacing struct {
 	putOffAt time.Time
 	// allowedAt is the earliest time for a listing that can wait.
 	allowedAt time.Time
+	// failingOver says that the latest listing left leases to be taken, or to be watched until they expire.
+	failingOver bool
 }
 
 func (p *pacing) settle(v view) { p.calm, p.putOffAt = v, time.Time{} }
@@ -48,7 +50,7 @@ func (p *pacing) spend(pause time.Duration) {
 // surveyInTurn lists the leases at once if the group has changed, as when a worker has
 // died. Otherwise it may put that off; the next read of the roster brings it back here.
 func (s *seeker) surveyInTurn(ctx context.Context, v view) error {
-	urgent := s.last == nil || v.leads() && s.leader == nil || !v.sameShape(s.pacing.calm)
+	urgent := s.last == nil || v.leads() && s.leader == nil || s.pacing.failingOver || !v.sameShape(s.pacing.calm)
 	if s.pacing.putOffAt.IsZero() {
 		s.pacing.putOffAt = time.Now()
 	}

@@ -43,6 +43,9 @@ func (s *seeker) survey(ctx context.Context, before view) error {
 		s.leader.tidy(ctx, c)
 	}
 
+	takeFailed := missed != nil && !refresher.Moved(missed)
+	s.pacing.failingOver = takeFailed || c.leads() && len(s.leader.strangers) > 0
+
 	if len(moves.Take) > 0 && missed == nil {
 		s.idle.Reset()
 	}
