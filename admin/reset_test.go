@@ -37,7 +37,7 @@ func (r *rig) split() (before time.Time, workers []*sourcetest.Worker) {
 	return before, workers
 }
 
-func TestS21ResetToBeforeASplit(t *testing.T) {
+func TestResetToBeforeASplit(t *testing.T) {
 	withRig(t, func(r *rig) {
 		before, workers := r.split()
 		fence := r.childFence()
@@ -101,7 +101,7 @@ func TestResetOfOneShardRepeatsNoOther(t *testing.T) {
 	})
 }
 
-func TestS12ResetStartsOverOnARecreatedStream(t *testing.T) {
+func TestResetStartsOverOnARecreatedStream(t *testing.T) {
 	withRig(t, func(r *rig) {
 		_, workers := r.split()
 		r.stream.Recreate(1)

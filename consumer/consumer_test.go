@@ -188,7 +188,7 @@ func span(first, last int) (positions []int) {
 	return positions
 }
 
-func TestL1JoinerStartsAfterWhatWasHandledNotWhatWasSaved(t *testing.T) {
+func TestJoinerStartsAfterWhatWasHandledNotWhatWasSaved(t *testing.T) {
 	withRig(t, []string{"x", "y"}, func(r *rig) {
 		r.start("a")
 		r.put(100, "x", "y")
@@ -232,7 +232,7 @@ func TestCrashRepeatsOnlyWhatFollowsTheCheckpoint(t *testing.T) {
 	})
 }
 
-func TestS19CheckpointIsWrittenOnlyWhenThePositionMoved(t *testing.T) {
+func TestCheckpointIsWrittenOnlyWhenThePositionMoved(t *testing.T) {
 	withRig(t, []string{"x"}, func(r *rig) {
 		r.start("a")
 		r.put(1, "x")
@@ -268,7 +268,7 @@ func TestFailedBatchIsRetriedWholeAndNamed(t *testing.T) {
 	})
 }
 
-func TestL15WorkerHeldUpMidBatchStartsNoOtherAndRejoins(t *testing.T) {
+func TestWorkerHeldUpMidBatchStartsNoOtherAndRejoins(t *testing.T) {
 	withRig(t, []string{"x"}, func(r *rig) {
 		thaw := make(chan struct{})
 		a := r.start("a", handler(func(context.Context, consumer.Batch) error {
@@ -292,7 +292,7 @@ func TestL15WorkerHeldUpMidBatchStartsNoOtherAndRejoins(t *testing.T) {
 	})
 }
 
-func TestS4S5ParentsAreReadToTheirEndFirst(t *testing.T) {
+func TestParentsAreReadToTheirEndFirst(t *testing.T) {
 	withRig(t, []string{"p", "q"}, func(r *rig) {
 		r.put(3, "p", "q")
 		r.source.AddShard("merged", "p", "q")
@@ -324,7 +324,7 @@ func from(start consumer.Start) func(*consumer.Config) {
 	return func(cfg *consumer.Config) { cfg.From = start }
 }
 
-func TestS9LatestIsPinnedOnceSoNothingAfterItIsSkipped(t *testing.T) {
+func TestLatestIsPinnedOnceSoNothingAfterItIsSkipped(t *testing.T) {
 	withRig(t, []string{"x"}, func(r *rig) {
 		r.put(3, "x")
 		check.OK(r, r.start("a", from(consumer.Latest())).stop())
@@ -332,7 +332,7 @@ func TestS9LatestIsPinnedOnceSoNothingAfterItIsSkipped(t *testing.T) {
 		check.OK(r, r.start("b", from(consumer.Latest())).stop())
 		check.Equal(r, "records", r.positions("", "x"), span(4, 5))
 
-		// L10: nor does a lease whose row was deleted jump to the end.
+		// Nor does a lease whose row was deleted jump to the end.
 		check.OK(r, r.store.Delete(r.Context(), refresher.Space{Kind: refresher.Leases, Group: "default"}, r.stored("x")))
 		r.put(1, "x")
 		r.start("c", from(consumer.Latest()))
@@ -351,7 +351,7 @@ func TestStartAtATime(t *testing.T) {
 	})
 }
 
-func TestS12RecreatedStreamIsRefused(t *testing.T) {
+func TestRecreatedStreamIsRefused(t *testing.T) {
 	withRig(t, []string{"x"}, func(r *rig) {
 		check.OK(r, r.start("a").stop())
 		r.source = source.New("s", "x")
@@ -359,7 +359,7 @@ func TestS12RecreatedStreamIsRefused(t *testing.T) {
 	})
 }
 
-func TestL22GroupsAndStreamsShareAStore(t *testing.T) {
+func TestGroupsAndStreamsShareAStore(t *testing.T) {
 	withRig(t, []string{"t/x"}, func(r *rig) {
 		other := source.New("s/t", "x") // would have the same key if names were only joined
 		other.Put("x", "", nil)
@@ -380,7 +380,7 @@ func TestL22GroupsAndStreamsShareAStore(t *testing.T) {
 	})
 }
 
-func TestL9ConsumerStartsThoughAnyCallFailsOnce(t *testing.T) {
+func TestConsumerStartsThoughAnyCallFailsOnce(t *testing.T) {
 	for n := range int32(12) {
 		withRig(t, []string{"x"}, func(r *rig) {
 			var calls atomic.Int32

@@ -49,7 +49,7 @@ func has(batch consumer.Batch, position string) bool {
 	return slices.ContainsFunc(batch.Records, func(r consumer.Record) bool { return r.Position == position })
 }
 
-func TestS1BlockedHandlerKeepsItsLeasesAndMemoryStaysFlat(t *testing.T) {
+func TestBlockedHandlerKeepsItsLeasesAndMemoryStaysFlat(t *testing.T) {
 	var shards []string
 	for i := range 40 {
 		shards = append(shards, fmt.Sprint(i))
@@ -80,7 +80,7 @@ func TestS1BlockedHandlerKeepsItsLeasesAndMemoryStaysFlat(t *testing.T) {
 	})
 }
 
-func TestS2FailingRecordIsRetriedAndSkippedOnlyByChoice(t *testing.T) {
+func TestFailingRecordIsRetriedAndSkippedOnlyByChoice(t *testing.T) {
 	for failures, want := range map[int32][]int{2: span(1, 5), 4: span(1, 5), 1000: {1, 2, 4, 5}} {
 		withRig(t, []string{"x"}, func(r *rig) {
 			r.put(5, "x")
@@ -111,7 +111,7 @@ func TestS2FailingRecordIsRetriedAndSkippedOnlyByChoice(t *testing.T) {
 	}
 }
 
-func TestS3CheckpointNeverPassesAnUnacknowledgedRecord(t *testing.T) {
+func TestCheckpointNeverPassesAnUnacknowledgedRecord(t *testing.T) {
 	withRig(t, []string{"x"}, func(r *rig) {
 		r.put(10, "x")
 		collect, got := batches()

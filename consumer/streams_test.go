@@ -51,7 +51,7 @@ func (e *edited) Shards(ctx context.Context) ([]consumer.ShardInfo, error) {
 	return slices.DeleteFunc(shards, func(s consumer.ShardInfo) bool { return slices.Contains(*e.hidden.Load(), s.ID) }), err
 }
 
-func TestS7FinishedParentNeverRunsAgain(t *testing.T) {
+func TestFinishedParentNeverRunsAgain(t *testing.T) {
 	withRig(t, []string{"p"}, func(r *rig) {
 		listing := &edited{Source: r.source}
 		listing.hide("c1", "c2")
@@ -74,7 +74,7 @@ func TestS7FinishedParentNeverRunsAgain(t *testing.T) {
 	})
 }
 
-func TestS8CrashJustAfterFinishingAShard(t *testing.T) {
+func TestCrashJustAfterFinishingAShard(t *testing.T) {
 	withRig(t, []string{"p"}, func(r *rig) {
 		a := r.start("z")
 		r.start("b")
@@ -89,7 +89,7 @@ func TestS8CrashJustAfterFinishingAShard(t *testing.T) {
 	})
 }
 
-func TestS18SplitLeavesTwoReadableShardsEach(t *testing.T) {
+func TestSplitLeavesTwoReadableShardsEach(t *testing.T) {
 	shards := []string{"0", "1", "2", "3"}
 	withRig(t, shards, func(r *rig) {
 		for _, id := range shards {
@@ -105,7 +105,7 @@ func TestS18SplitLeavesTwoReadableShardsEach(t *testing.T) {
 	})
 }
 
-func TestS20LagAndUnownedAgeRiseAndFinishedShardsLeaveTheMetrics(t *testing.T) {
+func TestLagAndUnownedAgeRiseAndFinishedShardsLeaveTheMetrics(t *testing.T) {
 	withRig(t, []string{"a", "b", "c"}, func(r *rig) {
 		m, unblock := &metrics.Memory{}, make(chan struct{})
 		defer close(unblock)

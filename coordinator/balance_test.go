@@ -114,7 +114,7 @@ func TestJoinMakesTheFewestMovesAndThenAllIsQuiet(t *testing.T) {
 	}
 }
 
-func TestL2ReplacingTheWholeFleetAtOnce(t *testing.T) {
+func TestReplacingTheWholeFleetAtOnce(t *testing.T) {
 	for _, overlap := range []time.Duration{0, 300 * time.Millisecond, 950 * time.Millisecond, 5 * time.Second} {
 		fleet.Run(t, 64, func(f *fleet.Fleet) {
 			f.Options.LeaseDuration = time.Minute
@@ -145,7 +145,7 @@ func TestL2ReplacingTheWholeFleetAtOnce(t *testing.T) {
 	}
 }
 
-func TestL3TheOnlyWorkerIsStoppedAndThenKilled(t *testing.T) {
+func TestTheOnlyWorkerIsStoppedAndThenKilled(t *testing.T) {
 	inBothModes(t, 4, func(f *fleet.Fleet) {
 		first := settled(f, "a")[0]
 		first.Drain()
@@ -160,7 +160,7 @@ func TestL3TheOnlyWorkerIsStoppedAndThenKilled(t *testing.T) {
 	})
 }
 
-func TestL4SurvivorsAdoptTheLeasesOfACrashedWorker(t *testing.T) {
+func TestSurvivorsAdoptTheLeasesOfACrashedWorker(t *testing.T) {
 	for victim := range 2 { // the leader, then another
 		inBothModes(t, 12, func(f *fleet.Fleet) {
 			workers := settled(f, "a", "b", "c")
@@ -176,7 +176,7 @@ func TestL4SurvivorsAdoptTheLeasesOfACrashedWorker(t *testing.T) {
 	}
 }
 
-func TestL6RestartedWorkerGetsItsOwnLeasesBack(t *testing.T) {
+func TestRestartedWorkerGetsItsOwnLeasesBack(t *testing.T) {
 	for victim := range 4 { // with and without an extra lease
 		for _, restarts := range []int{1, 3} {
 			fleet.Run(t, 18, func(f *fleet.Fleet) {
@@ -222,7 +222,7 @@ func TestEarlierProcessWithAnExclusiveIDStopsWithAnError(t *testing.T) {
 	})
 }
 
-func TestL16TwoLiveProcessesWithOneID(t *testing.T) {
+func TestTwoLiveProcessesWithOneID(t *testing.T) {
 	inBothModes(t, 8, func(f *fleet.Fleet) {
 		first := settled(f, "twin")[0]
 		start := time.Now()
@@ -236,7 +236,7 @@ func TestL16TwoLiveProcessesWithOneID(t *testing.T) {
 	})
 }
 
-func TestL18StaggeredWorkersEndEvenAndStill(t *testing.T) {
+func TestStaggeredWorkersEndEvenAndStill(t *testing.T) {
 	for _, stagger := range []time.Duration{0, 130 * time.Millisecond, 2 * time.Second} {
 		fleet.Run(t, 160, func(f *fleet.Fleet) {
 			for _, id := range slices.Backward(named("w", 20)) {
@@ -249,7 +249,7 @@ func TestL18StaggeredWorkersEndEvenAndStill(t *testing.T) {
 	}
 }
 
-func TestL19AlmostAsManyWorkersAsLeases(t *testing.T) {
+func TestAlmostAsManyWorkersAsLeases(t *testing.T) {
 	for _, c := range []struct{ keys, workers, moves int }{{10, 8, 1}, {10, 9, 1}, {10, 10, 0}, {10, 12, 0}} {
 		fleet.Run(t, c.keys, func(f *fleet.Fleet) {
 			settled(f, named("w", c.workers)...)
@@ -270,7 +270,7 @@ func TestMoreWantsThanFitInARow(t *testing.T) {
 	})
 }
 
-func TestL22GroupsAndPrefixesKeepApart(t *testing.T) {
+func TestGroupsAndPrefixesKeepApart(t *testing.T) {
 	fleet.Run(t, 0, func(f *fleet.Fleet) {
 		start := func(id, group, prefix string) *fleet.Worker {
 			return f.Start(id, exclusive, func(_ *fleet.Worker, cfg *coordinator.Config) {

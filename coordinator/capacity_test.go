@@ -53,7 +53,7 @@ func TestSharesFollowWeights(t *testing.T) {
 	})
 }
 
-func TestL20BusyLeasesAreSplitAndNoiseMovesNothing(t *testing.T) {
+func TestBusyLeasesAreSplitAndNoiseMovesNothing(t *testing.T) {
 	for seed := range uint64(5) {
 		fleet.Run(t, 10, func(f *fleet.Fleet) {
 			var quiet atomic.Bool

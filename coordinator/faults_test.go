@@ -28,7 +28,7 @@ func hang(ctx context.Context, _ faulty.Call) error {
 	return ctx.Err()
 }
 
-func TestL8OutageEndsWithTheLeasesWhereTheyWere(t *testing.T) {
+func TestOutageEndsWithTheLeasesWhereTheyWere(t *testing.T) {
 	for name, hook := range map[string]faulty.Hook{
 		"writes throttled": faulty.FailIf(refresher.ErrThrottled, faulty.Call.Writes),
 		"reads fail":       faulty.FailIf(faulty.ErrInjected, func(c faulty.Call) bool { return !c.Writes() }),
@@ -59,7 +59,7 @@ func TestL8OutageEndsWithTheLeasesWhereTheyWere(t *testing.T) {
 	}
 }
 
-func TestL9AnyStartUpCallMayFailOnce(t *testing.T) {
+func TestAnyStartUpCallMayFailOnce(t *testing.T) {
 	for _, landed := range []bool{false, true} {
 		for n := range int32(25) {
 			fleet.Run(t, 3, func(f *fleet.Fleet) {
@@ -82,7 +82,7 @@ func TestL9AnyStartUpCallMayFailOnce(t *testing.T) {
 	}
 }
 
-func TestL9StoppingReturnsWhereverTheStoreHangs(t *testing.T) {
+func TestStoppingReturnsWhereverTheStoreHangs(t *testing.T) {
 	for n := range int32(25) {
 		fleet.Run(t, 3, func(f *fleet.Fleet) {
 			var calls atomic.Int32
@@ -109,7 +109,7 @@ func TestStartUpGivesUpOnALastingFailure(t *testing.T) {
 	}
 }
 
-func TestL10DeletedRowIsReportedAndCreatedAgainFromItsStart(t *testing.T) {
+func TestDeletedRowIsReportedAndCreatedAgainFromItsStart(t *testing.T) {
 	for _, updates := range []bool{true, false} {
 		fleet.Run(t, 0, func(f *fleet.Fleet) {
 			start := refresher.Checkpoint{Position: "start"}
@@ -136,7 +136,7 @@ func TestL10DeletedRowIsReportedAndCreatedAgainFromItsStart(t *testing.T) {
 	}
 }
 
-func TestL10DeletedTableIsReportedUntilItIsBack(t *testing.T) {
+func TestDeletedTableIsReportedUntilItIsBack(t *testing.T) {
 	fleet.Run(t, 2, func(f *fleet.Fleet) {
 		w := settled(f, "a")[0]
 		w.Store.Set(faulty.FailIf(refresher.ErrTable, all))
@@ -149,7 +149,7 @@ func TestL10DeletedTableIsReportedUntilItIsBack(t *testing.T) {
 	})
 }
 
-func TestL11EveryWriteLosesItsFirstReply(t *testing.T) {
+func TestEveryWriteLosesItsFirstReply(t *testing.T) {
 	inBothModes(t, 6, func(f *fleet.Fleet) {
 		var mu sync.Mutex
 		seen := map[string]bool{}
@@ -191,7 +191,7 @@ func TestL11EveryWriteLosesItsFirstReply(t *testing.T) {
 }
 
 // The fleet itself checks that no lease is taken while its context is live.
-func TestL14CutOffWorkerCancelsEverythingThoughAHandlerIsBlocked(t *testing.T) {
+func TestCutOffWorkerCancelsEverythingThoughAHandlerIsBlocked(t *testing.T) {
 	inBothModes(t, 8, func(f *fleet.Fleet) {
 		unblock := make(chan struct{})
 		defer close(unblock)

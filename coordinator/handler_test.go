@@ -33,7 +33,7 @@ func leases() (coordinator.Handler, <-chan *coordinator.Lease) {
 	}, gained
 }
 
-func TestL5SlowFlushIsRenewedThroughAndThenReleasedInOneWrite(t *testing.T) {
+func TestSlowFlushIsRenewedThroughAndThenReleasedInOneWrite(t *testing.T) {
 	inBothModes(t, 1, func(f *fleet.Fleet) {
 		var returned atomic.Bool
 		f.Handler = func(ctx context.Context, lease *coordinator.Lease) error {
@@ -67,7 +67,7 @@ func TestL5SlowFlushIsRenewedThroughAndThenReleasedInOneWrite(t *testing.T) {
 	})
 }
 
-func TestL7HandlerThatStopsEarlyIsNamedAndRestartedWithBackoff(t *testing.T) {
+func TestHandlerThatStopsEarlyIsNamedAndRestartedWithBackoff(t *testing.T) {
 	for words, stop := range map[string]func() error{
 		"returned nil": func() error { return nil },
 		"disk full":    func() error { return errors.New("disk full") },
@@ -164,7 +164,7 @@ func TestRunNamesAHandlerThatHadToBeCancelledAsItStopped(t *testing.T) {
 	})
 }
 
-func TestL13UpdateFromTheFirstOfTwoTenures(t *testing.T) {
+func TestUpdateFromTheFirstOfTwoTenures(t *testing.T) {
 	inBothModes(t, 2, func(f *fleet.Fleet) {
 		handler, gained := leases()
 		f.Handler = handler

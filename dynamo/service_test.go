@@ -180,7 +180,7 @@ func TestTableStatesAndGlobalTables(t *testing.T) {
 	}
 }
 
-func TestL21DeniedActionIsNamedOnOpening(t *testing.T) {
+func TestDeniedActionIsNamedOnOpening(t *testing.T) {
 	for _, denied := range []string{"DescribeTable", "GetItem", "Query", "PutItem", "UpdateItem", "DeleteItem"} {
 		script := func(operation, request string) (int, string) {
 			if operation == denied {

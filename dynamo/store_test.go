@@ -87,7 +87,7 @@ func TestUnfitTablesAreRefused(t *testing.T) {
 	}
 }
 
-func TestL10DeletedTableIsNamedAndNotCreatedAgain(t *testing.T) {
+func TestDeletedTableIsNamedAndNotCreatedAgain(t *testing.T) {
 	client, table := testserver.DynamoDBClient(testserver.DynamoDB(t)), testserver.Name()
 	store := open(t, client, dynamo.Config{Table: table})
 	testserver.DeleteTable(t, client, table)

@@ -46,7 +46,7 @@ func skewedBinary(t *testing.T) string {
 	return filepath.Join(dir, "shardlease")
 }
 
-func TestL17WallClocksChangeNothing(t *testing.T) {
+func TestWallClocksChangeNothing(t *testing.T) {
 	command := skewedBinary(t)
 	t.Parallel()
 	c := newCluster(t, 6)

@@ -76,7 +76,7 @@ func TestWrongSettingsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
 	}
 }
 
-func TestL21L22GroupsWithOddNamesShareATableMadeBeforehand(t *testing.T) {
+func TestGroupsWithOddNamesShareATableMadeBeforehand(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
 	c.table = testserver.CreateTable(t, c.dynamo, "leaseSpace", "leaseKey")
@@ -191,7 +191,7 @@ func TestRecordsThatWereNotWrittenOutAreNotCheckpointed(t *testing.T) {
 	c.awaitCaughtUp()
 }
 
-func TestL10DeletedTableIsLoggedAndStaysDeleted(t *testing.T) {
+func TestDeletedTableIsLoggedAndStaysDeleted(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
 	w := c.start("a", "--lease-duration", "3s")

@@ -119,7 +119,7 @@ func TestLostRepliesDelaysErrorsAndAnOutageLoseNothing(t *testing.T) {
 	check.Contains(t, joiner.log(), "not in the group")
 }
 
-func TestL8ThrottledWritesEndWithEachShardWhereItWas(t *testing.T) {
+func TestThrottledWritesEndWithEachShardWhereItWas(t *testing.T) {
 	t.Parallel()
 	c := newTroubled(t)
 	before := c.owners()

@@ -122,7 +122,7 @@ func testKill(t *testing.T, c *cluster) {
 	check.Equal(t, "leases taken", takes(workers)-taken, 16)
 }
 
-func TestL15FreezeSetsNoCheckpointBackAndStrandsNoShard(t *testing.T) {
+func TestFreezeSetsNoCheckpointBackAndStrandsNoShard(t *testing.T) {
 	t.Parallel()
 	testFreeze(t, newCluster(t, 64))
 }

@@ -87,7 +87,7 @@ func (c *resharding) awaitInOrder() (repeats int) {
 	return repeats
 }
 
-func TestS4ReshardWhileNoWorkerRuns(t *testing.T) {
+func TestReshardWhileNoWorkerRuns(t *testing.T) {
 	onBothServers(t, 2, func(c *resharding) {
 		c.round()
 		w := c.start("a")
@@ -104,7 +104,7 @@ func TestS4ReshardWhileNoWorkerRuns(t *testing.T) {
 	})
 }
 
-func TestS5S18MergeWithAnEmptyShardAndThenSplitAll(t *testing.T) {
+func TestMergeWithAnEmptyShardAndThenSplitAll(t *testing.T) {
 	onBothServers(t, 2, func(c *resharding) {
 		c.hashKeys = c.hashKeys[:1]
 		c.start("a")

@@ -120,7 +120,7 @@ func TestOwnWriteIDOnAStolenLeaseIsNoProof(t *testing.T) {
 	}
 }
 
-func TestL12DelayedCheckpointNeverReplacesANewerOne(t *testing.T) {
+func TestDelayedCheckpointNeverReplacesANewerOne(t *testing.T) {
 	for name, landsFirst := range map[string]bool{"it arrives after": false, "it arrives just before": true} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r rig) {

@@ -139,7 +139,7 @@ func failLeaseWrites() faulty.Hook {
 	return faulty.FailIf(faulty.ErrInjected, func(c faulty.Call) bool { return c.Writes() && c.Space.Kind == refresher.Leases })
 }
 
-func TestR1RoundKeepsLeasesAndRaisesCounters(t *testing.T) {
+func TestRoundKeepsLeasesAndRaisesCounters(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		r.take("a")
 		r.take("b")
@@ -157,7 +157,7 @@ func TestR1RoundKeepsLeasesAndRaisesCounters(t *testing.T) {
 }
 
 // Under a worker lease a round writes no lease, so a theft is found by verifying.
-func TestR2R7StolenLeaseIsLostAndCannotBeUpdated(t *testing.T) {
+func TestStolenLeaseIsLostAndCannotBeUpdated(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		a := r.take("a")
 		r.take("b")
@@ -174,7 +174,7 @@ func TestR2R7StolenLeaseIsLostAndCannotBeUpdated(t *testing.T) {
 	})
 }
 
-func TestR3ClearingAndDroppingFreeTheLeases(t *testing.T) {
+func TestClearingAndDroppingFreeTheLeases(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		a := r.take("a")
 		r.take("b")
@@ -204,7 +204,7 @@ func TestDropThatFailsIsFinishedByALaterRound(t *testing.T) {
 	})
 }
 
-func TestR4GettersReturnDeepCopies(t *testing.T) {
+func TestGettersReturnDeepCopies(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		a := r.take("a")
 		a.Fields = map[string]string{"f": "1"}
@@ -220,7 +220,7 @@ func TestR4GettersReturnDeepCopies(t *testing.T) {
 	})
 }
 
-func TestR5UpdateChangesOnlyTheApplicationsPart(t *testing.T) {
+func TestUpdateChangesOnlyTheApplicationsPart(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		a := r.take("a")
 		a.Owner, a.Counter, a.Parents, a.Retired, a.OwnerSwitches = "other", 99, []string{"p"}, true, 5
@@ -239,7 +239,7 @@ func TestR5UpdateChangesOnlyTheApplicationsPart(t *testing.T) {
 	})
 }
 
-func TestR6CounterMovedBehindOurBackLosesTheLeaseButLeavesNoOrphan(t *testing.T) {
+func TestCounterMovedBehindOurBackLosesTheLeaseButLeavesNoOrphan(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		a := r.take("a")
 		check.OK(r.T, r.leases.Handle(r.stored("a")).Update(r.ctx, refresher.Progress{Checkpoint: refresher.Checkpoint{Position: "edited"}}))
@@ -250,7 +250,7 @@ func TestR6CounterMovedBehindOurBackLosesTheLeaseButLeavesNoOrphan(t *testing.T)
 	})
 }
 
-func TestR8L13UpdateFromAnEarlierTenureIsRefused(t *testing.T) {
+func TestUpdateFromAnEarlierTenureIsRefused(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		first := r.take("a")
 		r.steal("a")
@@ -263,7 +263,7 @@ func TestR8L13UpdateFromAnEarlierTenureIsRefused(t *testing.T) {
 	})
 }
 
-func TestR9LeaseAddedWithoutAWriteIsReleasedNotHeld(t *testing.T) {
+func TestLeaseAddedWithoutAWriteIsReleasedNotHeld(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		check.OK(r.T, r.leases.Handle(r.stored("a")).Take(r.ctx, r.Key()))
 		r.steal("b")
@@ -274,7 +274,7 @@ func TestR9LeaseAddedWithoutAWriteIsReleasedNotHeld(t *testing.T) {
 	})
 }
 
-func TestR10NothingIsHeldPastTheDeadline(t *testing.T) {
+func TestNothingIsHeldPastTheDeadline(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		a := r.take("a")
 		time.Sleep(9*time.Second - time.Nanosecond)
@@ -287,7 +287,7 @@ func TestR10NothingIsHeldPastTheDeadline(t *testing.T) {
 	})
 }
 
-func TestR11LeaseAddedAlreadyExpiredStaysInvisible(t *testing.T) {
+func TestLeaseAddedAlreadyExpiredStaysInvisible(t *testing.T) {
 	inMode(t, renewer.PerLease, func(r *rig) {
 		r.run()
 		handle := r.Leases().Handle(r.stored("a"))
@@ -310,7 +310,7 @@ func TestR11LeaseAddedAlreadyExpiredStaysInvisible(t *testing.T) {
 	})
 }
 
-func TestR12InitializePicksUpLeasesOnceTheirIncarnationHasEnded(t *testing.T) {
+func TestInitializePicksUpLeasesOnceTheirIncarnationHasEnded(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		r.take("a")
 		r.steal("b")
@@ -329,7 +329,7 @@ func TestR12InitializePicksUpLeasesOnceTheirIncarnationHasEnded(t *testing.T) {
 	})
 }
 
-func TestR12ExclusiveIDPicksUpAtOnceAndTheEarlierProcessNeverRejoins(t *testing.T) {
+func TestExclusiveIDPicksUpAtOnceAndTheEarlierProcessNeverRejoins(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		a := r.take("a")
 		earlier := r.Renewer
@@ -348,7 +348,7 @@ func TestR12ExclusiveIDPicksUpAtOnceAndTheEarlierProcessNeverRejoins(t *testing.
 	})
 }
 
-func TestR13FailedUpdateKeepsTheLeaseAsItWas(t *testing.T) {
+func TestFailedUpdateKeepsTheLeaseAsItWas(t *testing.T) {
 	inBothModes(t, func(r *rig) {
 		a := r.take("a")
 		r.store.Set(faulty.FailIf(refresher.ErrThrottled, faulty.Call.Writes))

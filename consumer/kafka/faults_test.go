@@ -226,7 +226,7 @@ func held() (bytes int64) {
 	return bytes
 }
 
-func TestS1BlockedHandlersKeepMemoryWithinTheBudget(t *testing.T) {
+func TestBlockedHandlersKeepMemoryWithinTheBudget(t *testing.T) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	runtime.MemProfileRate = 16 << 10
 	for name, codec := range map[string]kgo.CompressionCodec{"plain": kgo.NoCompression(), "compressed": kgo.SnappyCompression()} {

@@ -67,7 +67,7 @@ func TestBrokenReplyIsAnErrorAndNotTheEnd(t *testing.T) {
 	}
 }
 
-func TestS14AggregateIsUnpackedWhateverItsHashKeys(t *testing.T) {
+func TestAggregateIsUnpackedWhateverItsHashKeys(t *testing.T) {
 	outer := consumer.Record{Position: "7", Key: "outer", Data: fakekinesis.Aggregate("a", "")}
 	check.Equal(t, "records", unpackAll([]consumer.Record{{Position: "6"}, outer}, 0), []consumer.Record{
 		{Position: "6"}, {Position: "7", Key: "inner", Data: []byte("a")}, {Position: "7", SubSequence: 1, Key: "inner", Data: []byte{}},

@@ -226,7 +226,7 @@ func TestPollingIsQuickWhenBehindFrugalWhenIdleAndWithinTheLimit(t *testing.T) {
 	})
 }
 
-func TestS9S10ExpiredIteratorLeavesNoGapAndNoReplay(t *testing.T) {
+func TestExpiredIteratorLeavesNoGapAndNoReplay(t *testing.T) {
 	polling(t, 1, func(r *rig) {
 		var expire atomic.Bool
 		r.SetFault(func(operation string, _ fakekinesis.Request) string {
@@ -255,7 +255,7 @@ func TestS9S10ExpiredIteratorLeavesNoGapAndNoReplay(t *testing.T) {
 	})
 }
 
-func TestS10ExpiryBeforeAnyRecord(t *testing.T) {
+func TestExpiryBeforeAnyRecord(t *testing.T) {
 	polling(t, 1, func(r *rig) {
 		r.cfg.From = consumer.Latest()
 		r.start()
@@ -268,7 +268,7 @@ func TestS10ExpiryBeforeAnyRecord(t *testing.T) {
 	})
 }
 
-func TestS11IdlePastRetentionRaisesNoAlarm(t *testing.T) {
+func TestIdlePastRetentionRaisesNoAlarm(t *testing.T) {
 	polling(t, 1, func(r *rig) {
 		r.forDays()
 		r.put("0", 1)
@@ -306,7 +306,7 @@ func TestAgedOutCheckpointIsReportedOnceAndReadingGoesOn(t *testing.T) {
 	})
 }
 
-func TestS6ChildOfAnAgedOutParentStartsAndTheGapIsReported(t *testing.T) {
+func TestChildOfAnAgedOutParentStartsAndTheGapIsReported(t *testing.T) {
 	for _, parentWasRead := range []bool{true, false} {
 		polling(t, 1, func(r *rig) {
 			w := r.start()
@@ -330,7 +330,7 @@ func TestS6ChildOfAnAgedOutParentStartsAndTheGapIsReported(t *testing.T) {
 	}
 }
 
-func TestS12StreamRecreatedUnderARunningConsumerStopsIt(t *testing.T) {
+func TestStreamRecreatedUnderARunningConsumerStopsIt(t *testing.T) {
 	bothWays(t, 1, func(r *rig) {
 		r.put("0", 1)
 		w := r.start()
@@ -349,7 +349,7 @@ func TestS12StreamRecreatedUnderARunningConsumerStopsIt(t *testing.T) {
 	})
 }
 
-func TestS13ResumeInsideAnAggregate(t *testing.T) {
+func TestResumeInsideAnAggregate(t *testing.T) {
 	bothWays(t, 1, func(r *rig) {
 		r.cfg.ManualAck = true
 		r.cfg.Handler = func(ctx context.Context, batch consumer.Batch) error {
@@ -403,7 +403,7 @@ func TestKeepAggregatesCanBeChangedAtAnyCheckpoint(t *testing.T) {
 	})
 }
 
-func TestS15SilentConnectionIsReplacedButASlowHandlerIsNotSilence(t *testing.T) {
+func TestSilentConnectionIsReplacedButASlowHandlerIsNotSilence(t *testing.T) {
 	fanningOut(t, 1, func(r *rig) {
 		var slow atomic.Bool
 		r.cfg.Handler = func(context.Context, consumer.Batch) error {
@@ -452,7 +452,7 @@ func TestFanOutConsumerIsRegisteredOnceAndAgainIfDeleted(t *testing.T) {
 	})
 }
 
-func TestS16ManyWorkersListSeldomAndAFailedPageRemovesNothing(t *testing.T) {
+func TestManyWorkersListSeldomAndAFailedPageRemovesNothing(t *testing.T) {
 	polling(t, 2500, func(r *rig) {
 		r.source.PollEvery = time.Minute
 		for range 100 {
@@ -475,7 +475,7 @@ func TestS16ManyWorkersListSeldomAndAFailedPageRemovesNothing(t *testing.T) {
 	})
 }
 
-func TestS17ThrottlesAndKMSErrors(t *testing.T) {
+func TestThrottlesAndKMSErrors(t *testing.T) {
 	for code, words := range map[string]string{
 		"ProvisionedThroughputExceededException": "throttled", "KMSThrottlingException": "throttled",
 		"KMSAccessDeniedException": "kms:Decrypt", "KMSDisabledException": "must be enabled",

@@ -72,7 +72,7 @@ func TestDescribe(t *testing.T) {
 	})
 }
 
-func TestL21DeniedActionIsNamedAtStartUp(t *testing.T) {
+func TestDeniedActionIsNamedAtStartUp(t *testing.T) {
 	probe := []exchange{
 		{"ListShards", `{"StreamName":"s","MaxResults":1}`, `{"Shards":[{"ShardId":"x"}]}`},
 		{"GetShardIterator", `{"StreamName":"s","ShardId":"x","ShardIteratorType":"LATEST"}`, `{"ShardIterator":"i"}`},

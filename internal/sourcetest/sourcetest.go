@@ -41,15 +41,15 @@ func Run(t *testing.T, with func(t *testing.T, test func(*testing.T, Stream))) {
 		"a failed read skips nothing":                        suite.failedRead,
 		"pages fit the room":                                 suite.pages,
 		"a page that is larger than expected waits for room": suite.surprise,
-		"L1 a join and a drain repeat nothing":               suite.handoff,
+		"a join and a drain repeat nothing":                  suite.handoff,
 		"a crash loses nothing":                              suite.crash,
-		"S1 a blocked shard holds up no other":               suite.blocked,
+		"a blocked shard holds up no other":                  suite.blocked,
 		"a failing shard makes room, and reads again":        suite.failing,
-		"S9 latest is pinned once":                           suite.latest,
+		"latest is pinned once":                              suite.latest,
 		"a new shard is read from its first record":          suite.grown,
-		"S6 records that aged out are reported":              suite.expired,
-		"S12 a recreated stream stops a new worker":          suite.recreated,
-		"S12 a recreated stream stops a running one":         suite.recreatedWhileRunning,
+		"records that aged out are reported":                 suite.expired,
+		"a recreated stream stops a new worker":              suite.recreated,
+		"a recreated stream stops a running one":             suite.recreatedWhileRunning,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
