@@ -17,10 +17,10 @@ import (
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kinesis"
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fakekinesis"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -28,7 +28,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A rig has a Kinesis stream "s" of two shards, and an operator whose calls can be made to fail.
 type rig struct {
-	*sourcetest.Rig
+	*consumers.Rig
 	stream   *fakekinesis.Stream
 	operator *faulty.Store
 	group    admin.Group
@@ -40,7 +40,7 @@ type rig struct {
 
 func withRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{Rig: sourcetest.NewRig(t), stream: fakekinesis.New(2), fences: map[string]int64{}}
+		r := &rig{Rig: consumers.NewRig(t), stream: fakekinesis.New(2), fences: map[string]int64{}}
 		r.operator = &faulty.Store{Inner: r.Store}
 		r.group = admin.Group{Store: r.operator, Logger: zap.NewNop()}
 		r.Config.Handler = func(_ context.Context, batch consumer.Batch) error {
@@ -60,7 +60,7 @@ func (r *rig) source() consumer.Source {
 	return kinesis.New(r.stream.Client(), kinesis.Config{Stream: fakekinesis.Name})
 }
 
-func (r *rig) start() *sourcetest.Worker { return r.Start(r.source()) }
+func (r *rig) start() *consumers.Worker { return r.Start(r.source()) }
 
 func (r *rig) put(shard, words string) {
 	for _, word := range strings.Fields(words) {

@@ -7,13 +7,13 @@ import (
 
 	"github.com/shardlease/shardlease/admin"
 	source "github.com/shardlease/shardlease/consumer/memory"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 	"github.com/shardlease/shardlease/refresher"
 )
 
-func (r *rig) named(ids ...string) (workers []*sourcetest.Worker) {
+func (r *rig) named(ids ...string) (workers []*consumers.Worker) {
 	for _, r.Config.WorkerID = range ids {
 		workers = append(workers, r.start())
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shardlease/shardlease/admin"
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/refresher"
 )
 

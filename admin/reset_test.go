@@ -18,15 +18,15 @@ import (
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kafka"
 	"github.com/shardlease/shardlease/consumer/memory"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/sourcetest"
-	"github.com/shardlease/shardlease/internal/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
 	"github.com/shardlease/shardlease/refresher"
 )
 
 // split has two workers read through a split of shard 0, and returns a time before that.
-func (r *rig) split() (before time.Time, workers []*sourcetest.Worker) {
+func (r *rig) split() (before time.Time, workers []*consumers.Worker) {
 	workers = append(workers, r.start(), r.start())
 	r.put("0", "early")
 	before = time.Now()
@@ -129,7 +129,7 @@ func ignore(err error) error {
 
 func TestResetKafkaAndLeaveOtherStreamsAndGroupsAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, k := sourcetest.NewRig(t), testkafka.Virtual(t)
+		r, k := consumers.NewRig(t), testkafka.Virtual(t)
 		topic, other := k.NewTopic(t, 1), memory.New("other", "o")
 		source := func() consumer.Source { return kafka.New(k.Client(t), kafka.Config{}).Topic(topic.Name) }
 		group := admin.Group{Store: r.Store}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	source "github.com/shardlease/shardlease/consumer/memory"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/memory"
 )

@@ -17,8 +17,8 @@ import (
 	"github.com/shardlease/shardlease/consumer"
 	source "github.com/shardlease/shardlease/consumer/memory"
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/memory"
 )

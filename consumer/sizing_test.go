@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 // taking returns a handler whose calls take as long as cost says for so many records.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/health"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func TestStuckShardShowsInStatusAndHealthAndLeavesTheProbesAlone(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fleet"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fleet"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/renewer"

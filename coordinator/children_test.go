@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/fleet"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/fleet"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -149,7 +149,7 @@ func TestDescendantsThatAreListedLateAreNotForgotten(t *testing.T) {
 
 func TestChildrenAreChecked(t *testing.T) {
 	fleet.Run(t, 1, func(f *fleet.Fleet) {
-		f.Handler = func(ctx context.Context, lease *coordinator.Lease) error {
+		f.Handler = func(_ context.Context, lease *coordinator.Lease) error {
 			check.Is(f.T, lease.SetChildren(childOf("child", "another")), refresher.ErrInvalid, "not among its parents")
 			check.Is(f.T, lease.SetChildren(childOf("", k0)), refresher.ErrInvalid, "lease key")
 			return coordinator.ErrFinished

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/fleet"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/fleet"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/health"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/fleet"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/fleet"
 )
 
 // probes checks the liveness, readiness and health endpoints, and returns the last one's text.

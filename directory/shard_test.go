@@ -10,7 +10,7 @@ import (
 	source "github.com/shardlease/shardlease/consumer/memory"
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/directory"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/memory"
 )

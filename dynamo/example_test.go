@@ -8,8 +8,8 @@ import (
 
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/fakedynamo"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/fakedynamo"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 	"github.com/shardlease/shardlease/refresher"
 )
 

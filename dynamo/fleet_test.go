@@ -18,10 +18,10 @@ import (
 	"github.com/shardlease/shardlease/consumer"
 	source "github.com/shardlease/shardlease/consumer/memory"
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fakedynamo"
-	"github.com/shardlease/shardlease/internal/fakenet"
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakedynamo"
+	"github.com/shardlease/shardlease/internal/testkit/fakenet"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/refresher"
 )

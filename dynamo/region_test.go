@@ -7,10 +7,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fakedynamo"
-	"github.com/shardlease/shardlease/internal/fakenet"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakedynamo"
+	"github.com/shardlease/shardlease/internal/testkit/fakenet"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testkafka"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 // operate runs a command on the cluster's table, and returns all that it printed.

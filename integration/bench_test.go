@@ -21,8 +21,8 @@ import (
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/dynamo"
 	"github.com/shardlease/shardlease/internal/bench"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 const measured = "measured"

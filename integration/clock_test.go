@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 // skewedBinary builds the command with every time.Now of this module replaced.

@@ -23,10 +23,10 @@ import (
 
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/pace"
-	"github.com/shardlease/shardlease/internal/testkafka"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 // patience bounds every wait. It is no measure of speed.

@@ -21,9 +21,9 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/internal/bench"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testkafka"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 // A keyedWork is what a record handler does, here and in parallelconsumer/src/Peer.java.

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 // fourWorkers returns a settled fleet at default settings, on 64 shards that are being written to.

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
 )
 
 func init() { roles["unreliable"] = runUnreliable }

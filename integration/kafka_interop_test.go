@@ -5,8 +5,8 @@ package integration
 import (
 	"testing"
 
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
 )
 
 func TestKafkaFleet(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/shardlease/shardlease/dynamo"
 	"github.com/shardlease/shardlease/internal/bench"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -14,9 +14,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/dynamodb/attributevalue"
 
 	"github.com/shardlease/shardlease/internal/bench"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testserver"
-	"github.com/shardlease/shardlease/internal/units"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/units"
 )
 
 // A till bills the requests that pass it. Every row here is under 1 KB, so a write is one unit.

@@ -23,8 +23,8 @@ import (
 	"github.com/aws/smithy-go/encoding/cbor"
 
 	"github.com/shardlease/shardlease/internal/bench"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 // megabytes returns a size from /proc/PID/status.

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 var buildDir string

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 func TestOperatorCreatesTheTableWatchesAWorkerAndFindsItDead(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 // A process is one running `shardlease consume`.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func TestAFullStandardErrorStopsNeitherWorkNorASecondSignal(t *testing.T) {

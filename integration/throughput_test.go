@@ -26,8 +26,8 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/internal/bench"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fakekinesis"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
 )
 
 func init() {

@@ -20,8 +20,8 @@ import (
 
 	"github.com/shardlease/shardlease/dynamo"
 	"github.com/shardlease/shardlease/internal/bench"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 	"github.com/shardlease/shardlease/landlord"
 	"github.com/shardlease/shardlease/machineid"
 )

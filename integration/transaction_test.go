@@ -29,8 +29,8 @@ import (
 	"github.com/shardlease/shardlease/consumer/kinesis"
 	source "github.com/shardlease/shardlease/consumer/memory"
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 	"github.com/shardlease/shardlease/metrics"
 )
 

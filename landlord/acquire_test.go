@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/internal/tenancy"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func TestEveryCallbackCanCallBackIntoThePackage(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 )
 
 // manager returns a manager that is closed with the test, and its reports of losses.

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/memory"
 )

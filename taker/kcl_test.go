@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/memory"
 	"github.com/shardlease/shardlease/renewer"

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

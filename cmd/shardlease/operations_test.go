@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/layout"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func TestOperationsPageAgreesWithTheCommandAndTheTable(t *testing.T) {

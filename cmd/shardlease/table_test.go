@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/iam"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func runLine(t *testing.T, args ...string) (stdout, stderr string, status int) {

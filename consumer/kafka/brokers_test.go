@@ -18,8 +18,8 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kafka"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
 )
 
 var errHangUp = errors.New("hang up")
@@ -39,7 +39,7 @@ func (r *rig) answer(key kmsg.Key, reply func(kmsg.Request) (kmsg.Response, erro
 
 func TestTwoGroupsCanShareACluster(t *testing.T) {
 	onFake(t, func(r *rig) {
-		cluster, slow := kafka.New(r.Client(r), kafka.Config{}), sourcetest.NewRig(r.T)
+		cluster, slow := kafka.New(r.Client(r), kafka.Config{}), consumers.NewRig(r.T)
 		slow.Config.Handler = func(context.Context, consumer.Batch) error {
 			time.Sleep(70 * time.Millisecond)
 			return nil
@@ -133,14 +133,14 @@ func TestClusterWithoutTopicIDsIsReadAndCanBeUpgraded(t *testing.T) {
 func TestRecreatedTopicIsNotTakenForTruncatedWhereFetchesGoByName(t *testing.T) {
 	onFake(t, func(r *rig) {
 		r.put(0, "a b")
-		reader := sourcetest.Open(r.T, r.source(), "0", oldest)
-		sourcetest.Read(r.T, reader, 2)
+		reader := consumers.Open(r.T, r.source(), "0", oldest)
+		consumers.Read(r.T, reader, 2)
 		leader := r.Fake.LeaderFor(r.topic.Name, 0)
 		r.topic.Recreate()
 		r.put(0, "x")
 		r.Fake.SetFollowers(r.topic.Name, 0, []int32{leader}) // so that the old leader answers
 		time.Sleep(time.Second)
-		_, err := reader.Read(r.Context(), &sourcetest.Room{})
+		_, err := reader.Read(r.Context(), &consumers.Room{})
 		check.Is(r, err, consumer.ErrRecreated)
 	}, kfake.MaxVersions(kversion.V3_0_0()))
 }
@@ -169,12 +169,12 @@ func TestMirrorReportsAPartitionThatIsRefused(t *testing.T) {
 func TestReadingOutlastsAFailureToRefreshMetadata(t *testing.T) {
 	onFake(t, func(r *rig) {
 		r.put(0, "a")
-		reader := sourcetest.Open(r.T, r.source(), "0", oldest)
-		sourcetest.Read(r.T, reader, 1)
+		reader := consumers.Open(r.T, r.source(), "0", oldest)
+		consumers.Read(r.T, reader, 1)
 		r.put(0, "b")
 		r.answer(kmsg.Metadata, func(kmsg.Request) (kmsg.Response, error) { return nil, errHangUp })
 		time.Sleep(2 * time.Minute)
-		check.Equal(r, "position", sourcetest.Read(r.T, reader, 1)[0].Position, "1")
+		check.Equal(r, "position", consumers.Read(r.T, reader, 1)[0].Position, "1")
 	})
 }
 
@@ -183,8 +183,8 @@ func TestHungBrokerHoldsNoRoomForLong(t *testing.T) {
 		for range 3 {
 			check.OK(r, r.topic.Produce(&kgo.Record{Value: make([]byte, 600<<10)}))
 		}
-		reader, room := sourcetest.Open(r.T, r.source(), "0", oldest), &reservations{}
-		sourcetest.Read(r.T, reader, 1)
+		reader, room := consumers.Open(r.T, r.source(), "0", oldest), &reservations{}
+		consumers.Read(r.T, reader, 1)
 		r.answer(kmsg.Fetch, func(kmsg.Request) (kmsg.Response, error) { return nil, errHangUp })
 		_, err := reader.Read(r.Context(), room)
 		check.Equal(r, fmt.Sprint("reservations in all the tries before ", err), room.made, 1)
@@ -192,7 +192,7 @@ func TestHungBrokerHoldsNoRoomForLong(t *testing.T) {
 }
 
 type reservations struct {
-	sourcetest.Room
+	consumers.Room
 	made int
 }
 
@@ -232,7 +232,7 @@ func TestAbsurdTimestampsGiveNoLagAndStopNoCheckpoint(t *testing.T) {
 		for range 2 {
 			check.OK(r, r.topic.Produce(&kgo.Record{Timestamp: time.UnixMilli(-1), Value: make([]byte, 600<<10)}))
 		}
-		page, err := sourcetest.Open(r.T, r.source(), "0", oldest).Read(r.Context(), &sourcetest.Room{})
+		page, err := consumers.Open(r.T, r.source(), "0", oldest).Read(r.Context(), &consumers.Room{})
 		check.OK(r, err)
 		check.Equal(r, "records and lag", fmt.Sprint(len(page.Records), page.Lag), "1 0s")
 	})
@@ -244,10 +244,10 @@ func TestBacklogShowsAsLagWhateverItsTimestamps(t *testing.T) {
 			for range 3 {
 				check.OK(r, r.topic.Produce(&kgo.Record{Timestamp: time.UnixMilli(millis), Value: make([]byte, 600<<10)}))
 			}
-			reader := sourcetest.Open(r.T, r.source(), "0", oldest)
+			reader := consumers.Open(r.T, r.source(), "0", oldest)
 			var lags []time.Duration
 			for range 3 {
-				page, err := reader.Read(r.Context(), &sourcetest.Room{})
+				page, err := reader.Read(r.Context(), &consumers.Room{})
 				check.OK(r, err)
 				lags = append(lags, page.Lag)
 				time.Sleep(10 * time.Second)

@@ -16,8 +16,8 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/internal/allowance"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
 )
 
 // seal fills in a batch's length and crc.
@@ -99,7 +99,7 @@ func offlineSource(t testing.TB) *Source {
 }
 
 func ample(t *testing.T) *allowance.Allowance {
-	allowed := &allowance.Allowance{Room: &sourcetest.Room{}}
+	allowed := &allowance.Allowance{Room: &consumers.Room{}}
 	check.OK(t, allowed.Reserve(t.Context(), 1<<30))
 	return allowed
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -61,9 +61,9 @@ func TestReadingGoesOnWhereEpochsCannotBeLookedUp(t *testing.T) {
 }
 
 func (r *rig) pageAfter(checkpoint refresher.Checkpoint) (consumer.Page, error) {
-	reader := sourcetest.Open(r.T, r.source(), "0", checkpoint)
+	reader := consumers.Open(r.T, r.source(), "0", checkpoint)
 	for range 3 {
-		page, err := reader.Read(r.Context(), &sourcetest.Room{})
+		page, err := reader.Read(r.Context(), &consumers.Room{})
 		if err != nil || len(page.Records) > 0 {
 			return page, err
 		}

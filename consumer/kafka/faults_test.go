@@ -21,9 +21,9 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kafka"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/sourcetest"
-	"github.com/shardlease/shardlease/internal/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -112,9 +112,9 @@ func TestTruncationIsReportedAndSetsTheCheckpointBack(t *testing.T) {
 func TestCheckpointFromALaterEpochIsRefused(t *testing.T) {
 	onFake(t, func(r *rig) {
 		r.put(0, "a b c")
-		_, err := sourcetest.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "0", Epoch: 7}).Read(r.Context(), &sourcetest.Room{})
+		_, err := consumers.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "0", Epoch: 7}).Read(r.Context(), &consumers.Room{})
 		check.Contains(r, fmt.Sprint(err), "leader epoch 7", "reset the group")
-		_, err = sourcetest.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "4959033827149025660855969253836157109592157"}).Read(r.Context(), &sourcetest.Room{})
+		_, err = consumers.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "4959033827149025660855969253836157109592157"}).Read(r.Context(), &consumers.Room{})
 		check.Is(r, err, refresher.ErrInvalid, "not a Kafka offset")
 	})
 }
@@ -150,12 +150,12 @@ func TestDamagedBatchIsNeverSkipped(t *testing.T) {
 			reply, err := request.RequestWith(r.Context(), r.Client(r).Broker(int(r.Fake.LeaderFor(r.topic.Name, 0))))
 			check.OK(r, err)
 			damage(reply.Topics[0].Partitions[0].RecordBatches)
-			reader := sourcetest.Open(r.T, r.source(), "0", oldest)
+			reader := consumers.Open(r.T, r.source(), "0", oldest)
 			mend := r.answer(kmsg.Fetch, func(kmsg.Request) (kmsg.Response, error) { return reply, nil })
-			_, err = reader.Read(r.Context(), &sourcetest.Room{})
+			_, err = reader.Read(r.Context(), &consumers.Room{})
 			check.Contains(r, fmt.Sprint(err), "offset 0 cannot be read", name)
 			mend()
-			check.Equal(r, "first record", sourcetest.Read(r.T, reader, 1)[0].Position, "0")
+			check.Equal(r, "first record", consumers.Read(r.T, reader, 1)[0].Position, "0")
 		})
 	}
 }
@@ -175,7 +175,7 @@ func TestNearestReplicaIsUsed(t *testing.T) {
 		r.options = []kgo.Opt{kgo.Rack("near")}
 		r.put(0, "a")
 		fetches := r.countFetches(nil, follower)
-		sourcetest.Read(r.T, sourcetest.Open(r.T, r.source(), "0", oldest), 1)
+		consumers.Read(r.T, consumers.Open(r.T, r.source(), "0", oldest), 1)
 		check.Equal(r, "fetches from the follower", fetches.Hits(), 1)
 	})
 }
@@ -264,7 +264,7 @@ func TestRefusalsAreNamed(t *testing.T) {
 			Resource: kmsg.ACLResourceTypeTopic, Name: "t", Pattern: kmsg.ACLResourcePatternTypeLiteral, Operation: kmsg.ACLOperationDescribe, Allow: true,
 		}))
 		run := func(options ...kgo.Opt) error {
-			return sourcetest.NewRig(t).Start(kafka.New(k.Client(t, options...), kafka.Config{}).Topic("t")).Wait()
+			return consumers.NewRig(t).Start(kafka.New(k.Client(t, options...), kafka.Config{}).Topic("t")).Wait()
 		}
 		as := func(password string) kgo.Opt {
 			return kgo.SASL(plain.Auth{User: "looker", Pass: password}.AsMechanism())

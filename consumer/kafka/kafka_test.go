@@ -15,9 +15,10 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kafka"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/sourcetest"
-	"github.com/shardlease/shardlease/internal/testkafka"
+	"github.com/shardlease/shardlease/consumer/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -25,7 +26,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A rig has a topic of two partitions.
 type rig struct {
-	*sourcetest.Rig
+	*consumers.Rig
 	testkafka.Kafka
 	topic   *testkafka.Topic
 	cfg     kafka.Config
@@ -33,7 +34,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, k testkafka.Kafka) *rig {
-	r := &rig{Rig: sourcetest.NewRig(t), Kafka: k, topic: k.NewTopic(t, 2)}
+	r := &rig{Rig: consumers.NewRig(t), Kafka: k, topic: k.NewTopic(t, 2)}
 	r.Config.CheckpointEvery = time.Second
 	return r
 }
@@ -43,7 +44,7 @@ func (r *rig) source() consumer.Source {
 	return struct{ consumer.Source }{kafka.New(r.Client(r, r.options...), r.cfg).Topic(r.topic.Name)}
 }
 
-func (r *rig) start() *sourcetest.Worker { return r.Start(r.source()) }
+func (r *rig) start() *consumers.Worker { return r.Start(r.source()) }
 
 func (r *rig) put(partition int32, words string) {
 	for _, word := range strings.Fields(words) {
@@ -132,7 +133,7 @@ func (r *rig) wholeRecords() {
 		&kgo.Record{Timestamp: at.Add(time.Millisecond), Key: []byte{}, Value: []byte{}},
 		&kgo.Record{Timestamp: at, Key: []byte{0xff}, Value: []byte("v"), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("1")}, {Key: "h"}, {Value: []byte{}}}},
 	))
-	check.Equal(r, "records", sourcetest.Read(r.T, sourcetest.Open(r.T, r.source(), "0", oldest), 3), []consumer.Record{
+	check.Equal(r, "records", consumers.Read(r.T, consumers.Open(r.T, r.source(), "0", oldest), 3), []consumer.Record{
 		{Position: "0", Time: at, NullKey: true},
 		{Position: "1", Time: at.Add(time.Millisecond), Data: []byte{}},
 		{Position: "2", Time: at, Key: "\xff", Data: []byte("v"), Headers: []consumer.Header{{Key: "h", Value: []byte("1")}, {Key: "h"}, {Value: []byte{}}}},
@@ -151,7 +152,7 @@ func TestEveryCompression(t *testing.T) {
 	}
 	r.start()
 	r.Expect("0", strings.Join(words, " "))
-	inBatch := sourcetest.Read(r.T, sourcetest.Open(r.T, r.source(), "0", r.Handled("0")[2].Checkpoint()), 1)
+	inBatch := consumers.Read(r.T, consumers.Open(r.T, r.source(), "0", r.Handled("0")[2].Checkpoint()), 1)
 	check.Equal(r, "the record after one inside a batch", inBatch[0].Position, "3")
 }
 
@@ -171,7 +172,7 @@ func (r *rig) committedOnly() {
 	r.Expect("0", "long 1 1 4 4")
 	r.awaitCommitted(r.topic.Name, 20, 0) // the end, past the markers
 	check.Equal(r, "losses", r.Losses(), "")
-	fromInside := sourcetest.Read(r.T, sourcetest.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "1"}), 1)
+	fromInside := consumers.Read(r.T, consumers.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "1"}), 1)
 	check.Equal(r, "the first record from inside an aborted transaction", fromInside[0].Position, "4")
 }
 
@@ -203,9 +204,9 @@ func (r *rig) markerAfterAcks() {
 func (r *rig) openTransaction() {
 	end := r.begin("open")
 	r.put(0, "behind")
-	reader := sourcetest.Open(r.T, r.source(), "0", oldest)
+	reader := consumers.Open(r.T, r.source(), "0", oldest)
 	read := func() consumer.Page {
-		page, err := reader.Read(r.Context(), &sourcetest.Room{})
+		page, err := reader.Read(r.Context(), &consumers.Room{})
 		check.OK(r, err)
 		return page
 	}
@@ -213,7 +214,7 @@ func (r *rig) openTransaction() {
 	page := read()
 	check.Equal(r, "it is empty, behind and not idle", len(page.Records) == 0 && page.Lag > time.Second && page.IdleUntil.IsZero(), true)
 	end(kgo.TryAbort)
-	check.Equal(r, "record", string(sourcetest.Read(r.T, reader, 1)[0].Data), "behind")
+	check.Equal(r, "record", string(consumers.Read(r.T, reader, 1)[0].Data), "behind")
 	check.Equal(r, "lag", read().Lag, 0)
 }
 
@@ -245,9 +246,9 @@ func (r *rig) awaitCompaction(after, next string) {
 		if r.Fake != nil {
 			r.Fake.Compact()
 		}
-		reader := sourcetest.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: after, Epoch: -1})
+		reader := consumers.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: after, Epoch: -1})
 		defer time.Sleep(time.Second)
-		return sourcetest.Read(r.T, reader, 1)[0].Position == next
+		return consumers.Read(r.T, reader, 1)[0].Position == next
 	})
 }
 
@@ -363,7 +364,7 @@ func (r *rig) topics() {
 
 func (r *rig) pastTheEnd() {
 	r.put(0, "a b")
-	page, err := sourcetest.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "99", Epoch: -1}).Read(r.Context(), &sourcetest.Room{})
+	page, err := consumers.Open(r.T, r.source(), "0", refresher.Checkpoint{Position: "99", Epoch: -1}).Read(r.Context(), &consumers.Room{})
 	check.OK(r, err)
 	check.Contains(r, fmt.Sprint(page.Lost), "truncated", "ends before offset 2", "read to 99")
 	check.Equal(r, "first record", page.Records[0].Position, "0")

@@ -5,7 +5,7 @@ package kafka_test
 import (
 	"testing"
 
-	"github.com/shardlease/shardlease/internal/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
 )
 
 // anyKafka returns a function that runs a test on a real broker.

@@ -8,15 +8,15 @@ import (
 	"github.com/shardlease/shardlease/admin"
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kinesis"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fakekinesis"
-	"github.com/shardlease/shardlease/internal/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
 	"github.com/shardlease/shardlease/refresher"
 )
 
 // A history is a stream of one shard that was split and merged again once an hour, with a record each time.
 type history struct {
-	*sourcetest.Rig
+	*consumers.Rig
 	stream *fakekinesis.Stream
 	source func() consumer.Source
 	hours  int
@@ -25,7 +25,7 @@ type history struct {
 
 func withHistory(t *testing.T, hours int, test func(*history)) {
 	bothWays(t, 1, func(r *rig) {
-		h := &history{Rig: sourcetest.NewRig(r.T), stream: r.Stream, open: "0"}
+		h := &history{Rig: consumers.NewRig(r.T), stream: r.Stream, open: "0"}
 		h.source = func() consumer.Source { return kinesis.New(r.Client(), r.source) }
 		h.Config.LeaseDuration = 0
 		r.SetRetention(365 * 24 * time.Hour)

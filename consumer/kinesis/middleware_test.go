@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 	"github.com/aws/smithy-go/middleware"
 
-	"github.com/shardlease/shardlease/internal/fakekinesis"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
 )
 
 // intercept lets a function answer the next workers' calls. It is given the input, and what would have answered.

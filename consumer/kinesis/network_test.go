@@ -15,8 +15,8 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fakenet"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakenet"
 )
 
 // onNetworks runs a test both ways and over both protocols, with the SDK's default client.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fakekinesis"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
 )
 
 func (r *rig) seeks() int { return r.Calls("GetShardIterator") + r.Calls("SubscribeToShard") }

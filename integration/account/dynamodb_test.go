@@ -12,8 +12,8 @@ import (
 	"net/url"
 	"testing"
 
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 // wholeDynamoDB returns the URL of a server that can run the whole suite. It joins two, because

@@ -19,8 +19,8 @@ import (
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kinesis"
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/logs"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 // testFleets takes two groups through the same changes at once, on one stream.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 // A delivery is one record, given to one worker's handler.

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/fakekinesis"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 const (

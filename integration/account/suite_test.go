@@ -10,9 +10,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/layout"
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 // TestMain makes the test binary stand in for dynoxide when it is started as one, so that no test needs Rust.

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 const modulePath, version = "github.com/shardlease/shardlease", "v0.1.0"

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/fakekinesis"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
 )
 
 func TestBenchCatchingUp(t *testing.T) {

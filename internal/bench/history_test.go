@@ -14,15 +14,15 @@ import (
 
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kinesis"
-	"github.com/shardlease/shardlease/internal/fakekinesis"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 	"github.com/shardlease/shardlease/refresher"
 )
 
 // A history is a stream of four open shards, which were merged in pairs and split again many times.
 type history struct {
-	*sourcetest.Rig
+	*consumers.Rig
 	stream   *fakekinesis.Stream
 	open     []string
 	named    int
@@ -35,7 +35,7 @@ type history struct {
 // withHistory runs measure on a stream with at least this many closed shards. A call to the store takes 5 to 10 ms.
 func withHistory(t *testing.T, closed int, measure func(*history)) {
 	synctest.Test(t, func(t *testing.T) {
-		h := &history{Rig: sourcetest.NewRig(t), stream: fakekinesis.New(4), open: []string{"0", "1", "2", "3"}}
+		h := &history{Rig: consumers.NewRig(t), stream: fakekinesis.New(4), open: []string{"0", "1", "2", "3"}}
 		h.stream.SetRetention(365 * 24 * time.Hour)
 		for h.named < closed {
 			h.reshard()

@@ -4,9 +4,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/internal/layout"
-	"github.com/shardlease/shardlease/internal/units"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/units"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -6,10 +6,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
 	"github.com/shardlease/shardlease/internal/layout"
-	"github.com/shardlease/shardlease/internal/units"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/units"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/connections"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func TestAReplyThatOvertakesTheEndOfItsRequestIsNoWriteError(t *testing.T) {

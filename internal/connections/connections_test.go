@@ -12,9 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/shardlease/shardlease/internal/batch"
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/connections"
-	"github.com/shardlease/shardlease/internal/fakenet"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakenet"
 )
 
 const replySize = 100 << 10

@@ -18,9 +18,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/credentials/endpointcreds"
 
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/creds"
-	"github.com/shardlease/shardlease/internal/fakests"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakests"
 )
 
 const role = "arn:aws:iam::123456789012:role/worker"

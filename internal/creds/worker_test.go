@@ -21,10 +21,10 @@ import (
 	"github.com/shardlease/shardlease/consumer/kinesis"
 	"github.com/shardlease/shardlease/coordinator"
 	"github.com/shardlease/shardlease/dynamo"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/fakekinesis"
-	"github.com/shardlease/shardlease/internal/fakests"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
+	"github.com/shardlease/shardlease/internal/testkit/fakests"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 // A cloud is DynamoDB and Kinesis, which take only credentials that are valid.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"unicode"
 
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/escape"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func TestAppendJSONReadsBackAndLeavesNoControlCharacter(t *testing.T) {

@@ -15,10 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/shardlease/shardlease/consumer/kafka"
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/iam"
-	"github.com/shardlease/shardlease/internal/sourcetest"
-	"github.com/shardlease/shardlease/internal/testkafka"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
+	"github.com/shardlease/shardlease/internal/testkit/testkafka"
 )
 
 const (
@@ -88,7 +88,7 @@ func worksOnMSK(t *testing.T, use iam.Use, granted map[grant]bool) (works bool) 
 		check.OK(t, owner.ProduceSync(t.Context(), &kgo.Record{Topic: "orders"}).FirstErr())
 		k.Fake.ShufflePartitionLeaders()
 
-		rig := sourcetest.NewRig(t)
+		rig := consumers.NewRig(t)
 		rig.Config.CheckpointEvery = time.Second
 		cluster := kafka.New(as("worker"), kafka.Config{FromGroup: use.FromGroup, MirrorGroup: use.MirrorGroup})
 		worker := rig.Start(cluster.Topic("orders"))

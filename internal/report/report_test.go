@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/health"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 func TestLargeReportFitsAndUnderstatesNoLag(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"github.com/anishathalye/porcupine"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/fleet"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/fleet"
 	"github.com/shardlease/shardlease/refresher"
 )
 

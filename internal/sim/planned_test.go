@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/refresher"
 )
 

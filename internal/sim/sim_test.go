@@ -14,8 +14,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/faulty"
-	"github.com/shardlease/shardlease/internal/fleet"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/fleet"
 	"github.com/shardlease/shardlease/renewer"
 )
 

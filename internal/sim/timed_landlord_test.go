@@ -10,8 +10,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/pace"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/landlord"
 	"github.com/shardlease/shardlease/refresher"
 )

@@ -9,8 +9,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardlease/shardlease/health"
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/startup"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/shardlease/shardlease/consumer"
 	source "github.com/shardlease/shardlease/consumer/memory"
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 	"github.com/shardlease/shardlease/metrics"
 	"github.com/shardlease/shardlease/metrics/internal/series"
 	"github.com/shardlease/shardlease/metrics/prom"

@@ -10,8 +10,8 @@ import (
 	"github.com/shardlease/shardlease/consumer"
 	"github.com/shardlease/shardlease/consumer/kinesis"
 	"github.com/shardlease/shardlease/consumer/memory"
-	"github.com/shardlease/shardlease/internal/fakekinesis"
-	"github.com/shardlease/shardlease/internal/sourcetest"
+	"github.com/shardlease/shardlease/consumer/sourcetest"
+	"github.com/shardlease/shardlease/internal/testkit/fakekinesis"
 )
 
 // recreatable describes whichever stream has its name now.

@@ -8,7 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
 )
 
 const pollTable = 10 * time.Millisecond

@@ -1,6 +1,6 @@
 package fakedynamo
 
-import "github.com/shardlease/shardlease/internal/units"
+import "github.com/shardlease/shardlease/internal/testkit/units"
 
 // A target is the item that a write, or an action of a transaction, is for.
 type target struct {

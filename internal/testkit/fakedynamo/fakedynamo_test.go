@@ -16,12 +16,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/smithy-go"
 
-	"github.com/shardlease/shardlease/internal/check"
 	"github.com/shardlease/shardlease/internal/connections"
-	"github.com/shardlease/shardlease/internal/fakedynamo"
-	"github.com/shardlease/shardlease/internal/fakenet"
 	"github.com/shardlease/shardlease/internal/layout"
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/fakedynamo"
+	"github.com/shardlease/shardlease/internal/testkit/fakenet"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 type rig struct {

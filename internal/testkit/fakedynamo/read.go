@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/units"
+	"github.com/shardlease/shardlease/internal/testkit/units"
 )
 
 // An item has three replicas, and one of them is always this far behind.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardlease/shardlease/internal/testserver"
+	"github.com/shardlease/shardlease/internal/testkit/testserver"
 )
 
 // Error codes.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/coordinator"
-	"github.com/shardlease/shardlease/internal/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 	"github.com/shardlease/shardlease/refresher"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
-	"github.com/shardlease/shardlease/internal/fakedynamo"
+	"github.com/shardlease/shardlease/internal/testkit/fakedynamo"
 )
 
 const dynamoDBVariable = "SHARDLEASE_TEST_DYNAMODB"
@@ -78,7 +78,7 @@ func Env(dynamoURL, kinesisURL string) []string {
 func start(t testing.TB, server string) string {
 	t.Helper()
 	_, self, _, _ := runtime.Caller(0)
-	dir := filepath.Join(filepath.Dir(self), "..", "..", "integration", "servers")
+	dir := filepath.Join(filepath.Dir(self), "..", "..", "..", "integration", "servers")
 	if _, err := os.Stat(filepath.Join(dir, "node_modules", server)); err != nil {
 		if os.Getenv("SHARDLEASE_REQUIRE_SERVERS") != "" {
 			t.Fatalf("%s is not installed: %v", server, err)

@@ -1,4 +1,17 @@
-// Package sourcetest holds every [consumer.Source] to one contract.
+// Package sourcetest checks an implementation of [consumer.Source]. The memory, Kinesis and
+// Kafka sources all pass it. It reads shards directly, and runs whole consumers on a store in memory.
+//
+// Call it from a test, with a way to make a stream and to change it:
+//
+//	sourcetest.Run(t, func(t *testing.T, test func(*testing.T, sourcetest.Stream)) {
+//		queue := newQueue(t, "0", "1")
+//		test(t, sourcetest.Stream{
+//			Source:   func() consumer.Source { return mysource.New(queue.Address) },
+//			Put:      queue.Append,
+//			Grow:     func() { queue.AddShard("2") },
+//			Recreate: queue.Recreate,
+//		})
+//	})
 package sourcetest
 
 import (
@@ -12,7 +25,8 @@ import (
 	"time"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/internal/check"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/consumers"
 	"github.com/shardlease/shardlease/refresher"
 )
 
@@ -20,7 +34,8 @@ import (
 type Stream struct {
 	// Source returns a source of the stream, as a new process would make it.
 	Source func() consumer.Source
-	Put    func(shard string, data []byte)
+	// Put appends a record. Data can be empty, or up to 1 MiB.
+	Put func(shard string, data []byte)
 	// Grow adds the shard "2".
 	Grow func()
 	// Recreate deletes the stream, and creates it as it was at first.
@@ -31,7 +46,8 @@ type Stream struct {
 	Pushed bool
 }
 
-// Run runs the suite. with calls test with a new stream, on fake time if it can.
+// Run runs the suite, in parallel subtests. For each, with must call test with a new stream. The tests
+// wait for seconds at a time, so with should do that inside [testing/synctest.Test] if the source allows.
 func Run(t *testing.T, with func(t *testing.T, test func(*testing.T, Stream))) {
 	for name, test := range map[string]func(suite){
 		"a reader resumes after any record":                  suite.resume,
@@ -53,61 +69,20 @@ func Run(t *testing.T, with func(t *testing.T, test func(*testing.T, Stream))) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			with(t, func(t *testing.T, stream Stream) { test(suite{NewRig(t), stream}) })
+			with(t, func(t *testing.T, stream Stream) { test(suite{consumers.NewRig(t), stream}) })
 		})
 	}
 }
 
 type suite struct {
-	*Rig
+	*consumers.Rig
 	Stream
-}
-
-// Room grants every reservation unless Refuse is set.
-type Room struct {
-	Size, Reserved int64
-	Refuse         error
-}
-
-// PageSize implements [consumer.Room].
-func (r *Room) PageSize() int64 { return max(r.Size, 512<<10) }
-
-// Reserve implements [consumer.Room].
-func (r *Room) Reserve(_ context.Context, bytes int64) error {
-	r.Reserved = bytes
-	return r.Refuse
-}
-
-// Borrow implements [consumer.Room].
-func (*Room) Borrow(*consumer.Buffer) bool { return false }
-
-// Open returns a reader that is closed with the test.
-func Open(t *testing.T, source consumer.Source, shard string, from refresher.Checkpoint) consumer.Reader {
-	_, err := source.Describe(t.Context())
-	check.OK(t, err)
-	check.OK(t, source.Open(t.Context()))
-	reader := source.NewReader(shard, from)
-	t.Cleanup(reader.Close)
-	return reader
-}
-
-// Read reads until it has at least n records, and fails on any loss.
-func Read(t *testing.T, reader consumer.Reader, n int) (records []consumer.Record) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	for len(records) < n {
-		page, err := reader.Read(ctx, &Room{})
-		check.OK(t, errors.Join(err, page.Lost))
-		records = append(records, page.Records...)
-	}
-	return records
 }
 
 var oldest = refresher.Checkpoint{Position: refresher.TrimHorizon}
 
 func (s suite) open(from refresher.Checkpoint) consumer.Reader {
-	return Open(s.T, s.Source(), "0", from)
+	return consumers.Open(s.T, s.Source(), "0", from)
 }
 
 func (s suite) put(shard, words string) {
@@ -119,11 +94,11 @@ func (s suite) put(shard, words string) {
 func (s suite) resume() {
 	s.put("0", "a b c")
 	s.put("1", "other")
-	all := Read(s.T, s.open(oldest), 3)
-	check.Equal(s, "records", data(all), "a b c")
+	all := consumers.Read(s.T, s.open(oldest), 3)
+	check.Equal(s, "records", consumers.Words(all), "a b c")
 	s.put("0", "d")
 	for i, rest := range []string{"b c d", "c d", "d"} {
-		check.Equal(s, "records after "+all[i].Position, data(Read(s.T, s.open(all[i].Checkpoint()), 3-i)), rest)
+		check.Equal(s, "records after "+all[i].Position, consumers.Words(consumers.Read(s.T, s.open(all[i].Checkpoint()), 3-i)), rest)
 	}
 	check.Equal(s, "positions rise", all[0].Checkpoint().Compare(all[1].Checkpoint()), -1)
 }
@@ -133,13 +108,13 @@ func (s suite) startAtTime() {
 	time.Sleep(2 * time.Second)
 	from := refresher.Checkpoint{Position: refresher.AtTimestamp, Time: time.Now().Add(-time.Second)}
 	waiting := s.open(from)
-	page, err := waiting.Read(s.Context(), &Room{})
+	page, err := waiting.Read(s.Context(), &consumers.Room{})
 	check.OK(s, err)
-	check.Equal(s, "records", data(page.Records), "")
+	check.Equal(s, "records", consumers.Words(page.Records), "")
 	s.put("0", "late")
 	for _, reader := range []consumer.Reader{waiting, s.open(from)} {
-		records := Read(s.T, reader, 1)
-		check.Equal(s, "records", data(records), "late")
+		records := consumers.Read(s.T, reader, 1)
+		check.Equal(s, "records", consumers.Words(records), "late")
 		check.Equal(s, "its time is in range", records[0].Time.After(from.Time) && !records[0].Time.After(time.Now()), true)
 	}
 }
@@ -149,7 +124,7 @@ func (s suite) data() {
 	for _, data := range want {
 		s.Put("0", data)
 	}
-	for i, record := range Read(s.T, s.open(oldest), len(want)) {
+	for i, record := range consumers.Read(s.T, s.open(oldest), len(want)) {
 		check.Equal(s, "the data is equal, and not null", record.Data != nil && bytes.Equal(record.Data, want[i]), true)
 		_ = append(record.Data, "must not reach the next record"...)
 	}
@@ -158,33 +133,33 @@ func (s suite) data() {
 func (s suite) idle() {
 	s.put("0", "a")
 	reader := s.open(oldest)
-	Read(s.T, reader, 1)
-	page, err := reader.Read(s.Context(), &Room{})
+	consumers.Read(s.T, reader, 1)
+	page, err := reader.Read(s.Context(), &consumers.Room{})
 	check.OK(s, errors.Join(err, page.Lost))
 	check.Equal(s, "the page is empty, not behind and not the last", len(page.Records) == 0 && page.Lag == 0 && !page.End, true)
 	s.put("0", "b")
-	check.Equal(s, "records", data(Read(s.T, reader, 1)), "b")
+	check.Equal(s, "records", consumers.Words(consumers.Read(s.T, reader, 1)), "b")
 }
 
 func (s suite) failedRead() {
 	s.put("0", "a")
 	reader := s.open(oldest)
-	Read(s.T, reader, 1)
+	consumers.Read(s.T, reader, 1)
 	s.put("0", "b c")
 	refused := errors.New("no room")
-	_, err := reader.Read(s.Context(), &Room{Refuse: refused})
+	_, err := reader.Read(s.Context(), &consumers.Room{Refuse: refused})
 	check.Is(s, err, refused)
 	ended, cancel := context.WithCancel(s.Context())
 	cancel()
-	page, _ := reader.Read(ended, &Room{}) // it may have had records at hand
-	check.Equal(s, "records", data(append(page.Records, Read(s.T, reader, 2-len(page.Records))...)), "b c")
+	page, _ := reader.Read(ended, &consumers.Room{}) // it may have had records at hand
+	check.Equal(s, "records", consumers.Words(append(page.Records, consumers.Read(s.T, reader, 2-len(page.Records))...)), "b c")
 }
 
 func (s suite) pages() {
 	const records, size = 40, 100 << 10
 	s.Put("0", make([]byte, size))
-	reader, room := s.open(oldest), &Room{}
-	Read(s.T, reader, 1)
+	reader, room := s.open(oldest), &consumers.Room{}
+	consumers.Read(s.T, reader, 1)
 	for range records {
 		s.Put("0", make([]byte, size)) // these compress to almost nothing
 	}
@@ -202,7 +177,7 @@ func (s suite) pages() {
 }
 
 // A tightRoom grants a large reservation only to a reader that holds nothing meanwhile, so can wait.
-type tightRoom struct{ Room }
+type tightRoom struct{ consumers.Room }
 
 func (r *tightRoom) Reserve(ctx context.Context, bytes int64) error {
 	if _, brief := ctx.Deadline(); brief && bytes > 100<<10 {
@@ -217,11 +192,11 @@ func (r *tightRoom) Reserve(ctx context.Context, bytes int64) error {
 func (s suite) surprise() {
 	s.put("0", "small")
 	reader, room := s.open(oldest), &tightRoom{}
-	Read(s.T, reader, 1)
+	consumers.Read(s.T, reader, 1)
 	s.Put("0", make([]byte, 900<<10)) // this compresses to almost nothing
 	s.put("0", "after")
 	ctx, cancel := context.WithCancel(s.Context())
-	defer time.AfterFunc(patience, cancel).Stop()
+	defer time.AfterFunc(consumers.Patience, cancel).Stop()
 	for read := 0; read < 2; {
 		page, err := reader.Read(ctx, room)
 		check.OK(s, err)

@@ -1,4 +1,5 @@
-package sourcetest
+// Package consumers runs whole consumers and single readers in tests.
+package consumers
 
 import (
 	"cmp"
@@ -13,14 +14,14 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shardlease/shardlease/consumer"
-	"github.com/shardlease/shardlease/internal/check"
-	"github.com/shardlease/shardlease/internal/faulty"
+	"github.com/shardlease/shardlease/internal/testkit/check"
+	"github.com/shardlease/shardlease/internal/testkit/faulty"
 	"github.com/shardlease/shardlease/refresher"
 	"github.com/shardlease/shardlease/refresher/memory"
 )
 
-// patience bounds every wait, on fake or real time. It is no measure of speed.
-const patience = 2 * time.Minute
+// Patience bounds every wait, on fake or real time. It is no measure of speed.
+const Patience = 2 * time.Minute
 
 // A Rig runs whole consumers on one store, and notes what they handle.
 type Rig struct {
@@ -92,8 +93,8 @@ func (w *Worker) Wait() error {
 	select {
 	case <-w.done:
 		return w.err
-	case <-time.After(patience):
-		return fmt.Errorf("the worker is still running after %v", patience)
+	case <-time.After(Patience):
+		return fmt.Errorf("the worker is still running after %v", Patience)
 	}
 }
 
@@ -122,7 +123,7 @@ func (w *Worker) Problems() string {
 func (r *Rig) Await(what string, done func() bool) {
 	r.Helper()
 	for start := time.Now(); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(start) > patience {
+		if time.Since(start) > Patience {
 			r.Fatalf("gave up waiting for %s", what)
 		}
 	}
@@ -160,7 +161,7 @@ func (r *Rig) Handled(shard string) []consumer.Record {
 func (r *Rig) Expect(shard, words string) {
 	r.Helper()
 	r.Await(fmt.Sprintf("%.80q from shard %s", words, shard), func() bool { return len(r.Handled(shard)) >= len(strings.Fields(words)) })
-	check.Equal(r, "records of shard "+shard, data(r.Handled(shard)), words)
+	check.Equal(r, "records of shard "+shard, Words(r.Handled(shard)), words)
 }
 
 // Losses returns what has been reported as lost.
@@ -170,7 +171,8 @@ func (r *Rig) Losses() string {
 	return strings.Join(r.losses, "\n")
 }
 
-func data(records []consumer.Record) string {
+// Words returns the data of the records, with spaces between.
+func Words(records []consumer.Record) string {
 	words := make([]string, len(records))
 	for i, record := range records {
 		words[i] = string(record.Data)

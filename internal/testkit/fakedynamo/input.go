@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/feature/dynamodb/attributevalue"
 
-	"github.com/shardlease/shardlease/internal/units"
+	"github.com/shardlease/shardlease/internal/testkit/units"
 )
 
 const (
