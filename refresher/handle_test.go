@@ -309,7 +309,7 @@ func TestUnderThrottlingRenewalsGoFirstThenMovesThenTheOldest(t *testing.T) {
 		}
 		r.store.Set(faulty.FailIf(refresher.ErrThrottled, faulty.Call.Writes))
 		for range 3 {
-			check.Is(r, handles["old"].Update(r.ctx, at("1")), refresher.ErrThrottled)
+			check.Is(r, handles["released"].Update(r.ctx, at("1")), refresher.ErrThrottled)
 		}
 		order := make(chan string, 4)
 		r.store.Set(func(_ context.Context, c faulty.Call) error {

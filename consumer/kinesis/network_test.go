@@ -163,7 +163,7 @@ func TestPassingFaultIsRiddenOutQuietlyAndALastingOneIsReported(t *testing.T) {
 
 				faults.Store(1000)
 				r.Mute()
-				time.Sleep(25 * time.Second)
+				time.Sleep(45 * time.Second)
 				check.Contains(r, fmt.Sprint(w.Health()), "cannot read shard")
 			})
 		})

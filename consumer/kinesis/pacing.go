@@ -58,8 +58,7 @@ type pacer struct {
 	// prompt is set if that wish came at once, so that it is the shard and not the handler that sets the pace.
 	prompt bool
 	// latencies are the times from the latest calls to the start of their replies.
-	// They begin as zero, so that until the usual latency is known every call counts as held up.
-	latencies [callsCompared]time.Duration
+	latencies []time.Duration
 }
 
 func timeToServe(bytes int64) time.Duration { return time.Duration(bytes) * time.Second / shardRate }
@@ -70,7 +69,8 @@ func stretch(d time.Duration, by float64) time.Duration { return d + time.Durati
 
 // gap returns the time from a call that brought so many bytes to the next, for a reader that is behind.
 func (p *pacer) gap(bytes int64) time.Duration {
-	return stretch(max(timeToServe(bytes), MinPollEvery), margin+p.yield)
+	least := max(timeToServe(bytes), MinPollEvery)
+	return max(stretch(least, margin+p.yield), least+p.holdUp())
 }
 
 // limit returns how many records to ask for. pageSize is the shard's fair share of
@@ -108,12 +108,18 @@ func (p *pacer) noteReply(bytes int64, download time.Duration) {
 	p.shared.Store(p.carried)
 }
 
-// holdUp is given a call's latency, and returns how much later than usual it may have reached Kinesis.
-// The shard's limit counts from then, so a next call that went through quickly would come too early.
-func (p *pacer) holdUp(latency time.Duration) time.Duration {
-	copy(p.latencies[1:], p.latencies[:])
-	p.latencies[0] = latency
-	return min(latency-slices.Min(p.latencies[:]), maxHoldUp)
+func (p *pacer) noteLatency(latency time.Duration) {
+	p.latencies = append(p.latencies, max(latency, 0))
+	p.latencies = p.latencies[max(len(p.latencies)-callsCompared, 0):]
+}
+
+// holdUp returns how much later than usual the latest call may have reached Kinesis. The
+// shard's limit counts from then, so a next call that went through quickly would come too early.
+func (p *pacer) holdUp() time.Duration {
+	if len(p.latencies) == 0 {
+		return 0
+	}
+	return min(p.latencies[len(p.latencies)-1]-slices.Min(p.latencies), maxHoldUp)
 }
 
 func (p *pacer) noteThrottle() { p.yield = min(p.yield+yieldStep, maxYield) }

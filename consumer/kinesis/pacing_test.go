@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -128,7 +129,9 @@ func TestCallsThatAreHeldUpOnTheirWayCauseNoThrottle(t *testing.T) {
 	polling(t, 1, func(r *rig) {
 		var calls atomic.Int64
 		r.through(func(request *http.Request) (*http.Response, error) {
-			time.Sleep(time.Duration(calls.Add(1)%3) * 20 * time.Millisecond)
+			if isGetRecords := strings.HasSuffix(request.Header.Get("X-Amz-Target"), "GetRecords"); isGetRecords {
+				time.Sleep(time.Duration(calls.Add(1)%3) * 20 * time.Millisecond)
+			}
 			return r.Do(request)
 		})
 		r.fillAll(1, 500, 50_000) // 42 records a second at the limit

@@ -169,9 +169,7 @@ func (p *poller) fetch(
 	}
 	bytes := streamBytes(records)
 	p.pacer.noteReply(bytes, w.download)
-	if !p.caughtUp {
-		p.lastCall = p.lastCall.Add(p.pacer.holdUp(max(w.answered.Sub(p.lastCall), 0)))
-	}
+	p.pacer.noteLatency(w.answered.Sub(p.lastCall))
 	p.next = p.lastCall.Add(p.pacer.gap(bytes))
 	if len(decoder.records) > 0 && len(out.Records) > 0 {
 		p.plainDecoding = true
@@ -252,12 +250,14 @@ func (p *poller) seek(ctx context.Context) error {
 	s, start := p.source, p.start()
 	w := s.link.watch(ctx, p.outage.extend(pollPatience))
 	defer w.close()
+	sent := time.Now()
 	out, err := callWatched(s, w, s.client.GetShardIterator, &kinesis.GetShardIteratorInput{
 		StreamName: s.name, StreamARN: s.arn, ShardId: &p.shard,
 		ShardIteratorType: start.Type, Timestamp: start.Timestamp, StartingSequenceNumber: start.SequenceNumber,
 	}, once)
 	if err == nil {
 		p.iterator, p.caughtUp = out.ShardIterator, false
+		p.pacer.noteLatency(w.answered.Sub(sent))
 	}
 	return err
 }

@@ -137,7 +137,8 @@ func TestNewcomerTakesOverASubscriptionAfterFiveSeconds(t *testing.T) {
 		in := &kinesis.SubscribeToShardInput{
 			ConsumerARN: new(r.RegisterAs("c")), ShardId: new("0"), StartingPosition: &types.StartingPosition{Type: "LATEST"},
 		}
-		first, err := r.client.SubscribeToShard(r.Context(), in)
+		// The SDK's subscriptions share a decoder that is not guarded, so the first has a client to itself.
+		first, err := r.Client().SubscribeToShard(r.Context(), in)
 		check.OK(r, err)
 		check.Equal(r, "at once", codeOf(r.client.SubscribeToShard(r.Context(), in)), fakekinesis.LimitExceeded)
 		time.Sleep(4 * time.Second)
