@@ -92,10 +92,16 @@ func (c *cluster) awaitStream() {
 
 func (c *cluster) await(what string, done func() bool) {
 	c.Helper()
-	for start := time.Now(); !done(); time.Sleep(100 * time.Millisecond) {
+	for start := time.Now(); ; {
+		looked := time.Now()
+		if done() {
+			return
+		}
 		if time.Since(start) > patience {
 			c.Fatalf("gave up waiting for %s; the workers are %+v", what, c.status().Workers)
 		}
+		// A look at the status takes twenty calls. Looking often would starve the workers on a small machine.
+		time.Sleep(min(100*time.Millisecond+8*time.Since(looked), time.Second))
 	}
 }
 

@@ -26,7 +26,7 @@ func (c *cluster) fourWorkers() (workers []*process, stopProducing func()) {
 // watchCheckpoints fails the test if a checkpoint goes back. Read the map after stop.
 func (c *cluster) watchCheckpoints() (checkpoints map[string]string, stop func()) {
 	checkpoints = map[string]string{}
-	return checkpoints, c.repeat(250*time.Millisecond, func() error {
+	return checkpoints, c.repeat(time.Second, func() error {
 		for _, lease := range c.status().Leases {
 			if before(lease.Checkpoint, checkpoints[lease.Key]) {
 				return fmt.Errorf("the checkpoint of %s went back from %s to %s", lease.Key, checkpoints[lease.Key], lease.Checkpoint)
