@@ -13,6 +13,7 @@ import (
 )
 
 // fourWorkers returns a settled fleet at default settings, on 64 shards that are being written to.
+// With the race detector that takes most of two cores, so its tests do not run in parallel.
 func (c *cluster) fourWorkers() (workers []*process, stopProducing func()) {
 	stopProducing = c.produce()
 	for i := range 4 {
@@ -108,7 +109,6 @@ func testDeploy(t *testing.T, c *cluster) {
 }
 
 func TestKillLosesNothing(t *testing.T) {
-	t.Parallel()
 	testKill(t, newCluster(t, 64))
 }
 
@@ -123,7 +123,6 @@ func testKill(t *testing.T, c *cluster) {
 }
 
 func TestFreezeSetsNoCheckpointBackAndStrandsNoShard(t *testing.T) {
-	t.Parallel()
 	testFreeze(t, newCluster(t, 64))
 }
 

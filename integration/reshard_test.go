@@ -34,6 +34,11 @@ func onBothServers(t *testing.T, shards int, test func(*resharding)) {
 	}
 }
 
+// start checkpoints often, because a shard that is printed into a pipe ends only at a checkpoint.
+func (c *resharding) start(id string, flags ...string) *process {
+	return c.cluster.start(id, append([]string{"--checkpoint-every", "2s"}, flags...)...)
+}
+
 func (c *resharding) round() {
 	c.rounds++
 	check.OK(c, c.put([]byte(strconv.Itoa(c.rounds))))
