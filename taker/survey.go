@@ -3,6 +3,7 @@ package taker
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardlease/shardlease/internal/batch"
@@ -34,17 +35,23 @@ func (s *seeker) survey(ctx context.Context, before view) error {
 			return err
 		}
 	}
+	var takeFailed atomic.Bool
 	missed := batch.Each(moves.Take, func(key string) error {
 		lease, _ := c.mine.Find(key)
-		return s.takeUnasked(ctx, lease)
+		err := s.takeUnasked(ctx, lease)
+		// A child that has never run is most likely being taken by its parent's holder just now.
+		isNewChild := lease.Counter == 0 && len(lease.Parents) > 0
+		if unlessMoved(err) != nil && !isNewChild {
+			takeFailed.Store(true)
+		}
+		return err
 	})
 	s.reconcile(ctx, c, heldBefore)
 	if c.leads() {
 		s.leader.tidy(ctx, c)
 	}
 
-	takeFailed := missed != nil && !refresher.Moved(missed)
-	s.pacing.failingOver = takeFailed || c.leads() && len(s.leader.strangers) > 0
+	s.pacing.failingOver = takeFailed.Load() || c.leads() && len(s.leader.strangers) > 0
 
 	if len(moves.Take) > 0 && missed == nil {
 		s.idle.Reset()
